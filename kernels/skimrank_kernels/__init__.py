@@ -1,0 +1,32 @@
+"""The decoder's operations. Each has a Triton kernel and a PyTorch twin, which is the CPU path and the test oracle."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .add_norm import add_norm_torch, add_norm_triton
+from .attention import attention_torch, attention_triton
+from .language import HAS_TRITON
+from .quantize import quantize_torch, quantize_triton
+from .readout import readout_torch, readout_triton
+from .rotary import rotary_torch, rotary_triton
+from .swiglu import swiglu_torch, swiglu_triton
+
+
+class Ops(NamedTuple):
+    add_norm: Callable[..., Tensor]
+    attention: Callable[..., Tensor]
+    quantize: Callable[..., None]
+    readout: Callable[..., Tensor]
+    rotary: Callable[..., None]
+    swiglu: Callable[..., Tensor]
+
+
+TRITON = Ops(add_norm_triton, attention_triton, quantize_triton, readout_triton, rotary_triton, swiglu_triton)
+TORCH = Ops(add_norm_torch, attention_torch, quantize_torch, readout_torch, rotary_torch, swiglu_torch)
+
+
+def ops_for(device: torch.device) -> Ops:
+    return TRITON if device.type == "cuda" and HAS_TRITON else TORCH

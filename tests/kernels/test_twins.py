@@ -1,0 +1,124 @@
+"""Each kernel against its twin: in the interpreter without a GPU, and in bfloat16 as well with one."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from skimrank_kernels import TORCH, TRITON
+from skimrank_kernels.linear import Linear
+from skimrank_kernels.sequences import FLOAT32, LONG, SHORT, Prefix, Sequences, tile_table
+
+pytest.importorskip("triton")
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+TOLERANCE = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+# The interpreter's bfloat16 is silently wrong.
+DTYPES = [torch.float32, torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.gpu)]
+# Heads, KV heads and head_dim of Qwen3-VL, SmolVLM, Qwen2.5-VL, GLM-4.1V and the 8B's vision tower.
+GROUPINGS = [(4, 2, 128), (9, 3, 64), (7, 1, 32), (16, 1, 16), (2, 2, 72)]
+
+
+def randn(*shape, dtype=torch.float32):
+    return torch.randn(*shape, device=DEVICE).to(dtype)
+
+
+def assert_close(got, want, dtype):
+    torch.testing.assert_close(got, want, atol=TOLERANCE[dtype], rtol=TOLERANCE[dtype])
+
+
+def random_prefix(kv_heads, tokens, dim):
+    values = torch.randint(-127, 128, (2, 2 * kv_heads, tokens, dim), dtype=torch.int8, device=DEVICE)
+    return Prefix(values, torch.rand(2, 2 * kv_heads, tokens, device=DEVICE) / 50)
+
+
+def packed(lengths, shared_spans, prefixes, tiling, group):
+    spans = np.column_stack([np.cumsum(lengths) - lengths, lengths, shared_spans])
+    tiles = torch.from_numpy(tile_table(spans, prefixes, tiling.rows // group)).to(DEVICE)
+    return Sequences(spans, prefixes, tiling, tiles)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("hidden", [1, 576, 2048])
+@pytest.mark.parametrize("add", [False, True])
+def test_add_norm(dtype, hidden, add):
+    x, weight = randn(3, hidden, dtype=dtype), randn(hidden, dtype=dtype)
+    delta, twin_x = randn(3, hidden, dtype=dtype) if add else None, x.clone()
+    assert_close(TRITON.add_norm(x, delta, weight, 1e-6), TORCH.add_norm(twin_x, delta, weight, 1e-6), dtype)
+    assert_close(x, twin_x, dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("width", [5, 1536, 13696])
+def test_swiglu(dtype, width):
+    gate_up = randn(3, 2 * width, dtype=dtype)
+    assert_close(TRITON.swiglu(gate_up), TORCH.swiglu(gate_up), dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("heads", "kv_heads", "dim"), GROUPINGS)
+@pytest.mark.parametrize("normed", [False, True])
+def test_rotary(dtype, heads, kv_heads, dim, normed):
+    qkv, angles = randn(3, heads + 2 * kv_heads, dim, dtype=dtype), randn(3, dim // 2)
+    twin, values = qkv.clone(), qkv[:, -kv_heads:].clone()
+    arguments = torch.cat([angles.cos(), angles.sin()], 1), kv_heads, randn(2, dim, dtype=dtype) if normed else None
+    TRITON.rotary(qkv, *arguments, 1e-6)
+    TORCH.rotary(twin, *arguments, 1e-6)
+    assert_close(qkv, twin, dtype)
+    assert torch.equal(qkv[:, -kv_heads:], values)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("heads", "kv_heads", "dim"), GROUPINGS)
+@pytest.mark.parametrize("kind", ["shared", "stored", "bidirectional"])
+def test_attention(dtype, heads, kv_heads, dim, kind):
+    lengths = np.array([1, 67, 10])
+    prefixes = [random_prefix(kv_heads, 65, dim), None, random_prefix(kv_heads, 3, dim)] if kind == "stored" else None
+    shared = None if kind == "bidirectional" else randn(80, 2 * kv_heads, dim, dtype=dtype)
+    tiling = FLOAT32 if dtype == torch.float32 else SHORT if prefixes else LONG
+    sequences = packed(lengths, [(0, 0), (0, 9), (9, 71)], prefixes, tiling, heads // kv_heads)
+    qkv = randn(78, heads + 2 * kv_heads, dim, dtype=dtype)
+    arguments = qkv, sequences, kv_heads, shared, 1, kind != "bidirectional"
+    assert_close(TRITON.attention(*arguments), TORCH.attention(*arguments), dtype)
+
+
+@given(st.lists(st.tuples(st.integers(1, 40), st.integers(0, 40), st.integers(0, 40)), min_size=1, max_size=3))
+def test_attention_on_any_lengths(shapes):
+    lengths = np.array([length for length, _, _ in shapes])
+    prefixes = [random_prefix(1, kept, 16) if kept else None for _, _, kept in shapes]
+    sequences = packed(lengths, [(40 - shared, shared) for _, shared, _ in shapes], prefixes, FLOAT32, 3)
+    arguments = randn(lengths.sum(), 5, 16), sequences, 1, randn(40, 2, 16)
+    assert_close(TRITON.attention(*arguments), TORCH.attention(*arguments), torch.float32)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("heads", "kv_heads", "dim"), GROUPINGS)
+def test_quantize(dtype, heads, kv_heads, dim):
+    kv = randn(9, heads + 2 * kv_heads, dim, dtype=dtype)[:, heads:]
+    kv[4] = 0
+    rows, outputs = torch.tensor([0, 4, 5, 8, 2], device=DEVICE), []
+    for ops in (TRITON, TORCH):
+        values = torch.empty(2 * kv_heads, 5, dim, dtype=torch.int8, device=DEVICE)
+        scales = torch.empty(2 * kv_heads, 5, device=DEVICE)
+        ops.quantize(kv, rows, values, scales)
+        error = (values * scales[..., None] - kv[rows].transpose(0, 1)).abs()
+        assert (error <= 0.5001 * scales[..., None]).all()
+        outputs.append((values, scales))
+    torch.testing.assert_close(outputs[0][1], outputs[1][1])
+    # A GPU divides approximately, so a value halfway between two steps may round either way.
+    assert (outputs[0][0] != outputs[1][0]).float().mean() < 0.01
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("hidden", [7, 576])
+def test_readout(dtype, hidden):
+    spans = torch.tensor([[0, 1], [1, 9], [0, 0], [12, 4]], device=DEVICE)
+    arguments = randn(16, hidden, dtype=dtype), randn(16, hidden, dtype=dtype), spans, randn(2, hidden) / 10, 1e-6
+    assert_close(TRITON.readout(*arguments), TORCH.readout(*arguments), torch.float32)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_linear(dtype):
+    x, weight, bias = randn(5, 33, dtype=dtype), randn(17, 33, dtype=dtype), randn(17, dtype=dtype)
+    assert_close(Linear(weight, bias)(x), (x.double() @ weight.double().T + bias).to(dtype), dtype)
