@@ -1,0 +1,1 @@
+"""Documents to pixels, pixels to stored tensors, stored tensors to scores."""

@@ -1,0 +1,1 @@
+"""Reading documents and drawing them. Nothing here imports torch, so render workers start quickly."""

@@ -1,0 +1,99 @@
+"""What a user hands over, read into bytes that can be hashed and stored."""
+
+import io
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
+
+from PIL import Image
+
+from ..errors import SkimrankError, blame
+from ..hashing import digest
+from . import images
+
+Element: TypeAlias = str | Path | bytes | Image.Image
+Document: TypeAlias = Element | list[Element] | tuple[Element, ...]
+
+TEXT_SUFFIXES = frozenset({".txt", ".md"})
+BINARY_SUFFIXES = frozenset({".pdf", *images.SUFFIXES})
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The most that one document may hold. Each is checked before anything is decoded."""
+
+    bytes: int = 256 << 20
+    characters: int = 4_000_000
+    pages: int = 2_000
+    pixels: int = 80_000_000
+
+    def check(self, what: Literal["bytes", "characters", "pages", "pixels"], amount: int) -> None:
+        if amount > (limit := getattr(self, what)):
+            raise SkimrankError(f"{amount:,} {what} is over the limit of {limit:,}")
+
+
+class Item(NamedTuple):
+    kind: Literal["text", "pdf", "image"]
+    data: bytes
+
+    @property
+    def text(self) -> str:
+        return self.data.decode()
+
+
+@dataclass(frozen=True)
+class Source:
+    items: tuple[Item, ...]
+
+    @cached_property
+    def key(self) -> str:
+        return digest(*(field for item in self.items for field in item))
+
+    @property
+    def size(self) -> int:
+        return sum(len(item.data) for item in self.items)
+
+
+def document_name(document: Document, otherwise: str) -> str:
+    return str(document) if isinstance(document, os.PathLike) else otherwise
+
+
+def read_source(document: Document, name: str, limits: Limits) -> Source:
+    elements = document if isinstance(document, list | tuple) else [document]
+    with blame(name, SkimrankError, OSError, UnicodeError):
+        source = Source(tuple(_read_item(element, limits) for element in elements))
+        limits.check("bytes", source.size)
+    return source
+
+
+def _read_item(element: Element, limits: Limits) -> Item:
+    if isinstance(element, os.PathLike):
+        element = _read_file(Path(element), limits)
+    if isinstance(element, str):
+        limits.check("characters", len(element))
+        return Item("text", element.encode())
+    if isinstance(element, Image.Image):
+        limits.check("pixels", element.width * element.height)
+        raw = io.BytesIO()
+        with images.decoding():
+            images.as_viewed(element).save(raw, "PPM")
+        return Item("image", raw.getvalue())
+    if isinstance(element, bytes):
+        # PDF readers accept a header anywhere in the first kilobyte.
+        return Item("pdf" if b"%PDF-" in element[:1024] else "image", element)
+    raise SkimrankError(f"a document is a str, Path, PIL image, bytes, or a list of them; got {type(element).__name__}")
+
+
+def _read_file(path: Path, limits: Limits) -> str | bytes:
+    limits.check("bytes", path.stat().st_size)
+    if path.suffix.lower() in BINARY_SUFFIXES:
+        return path.read_bytes()
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise SkimrankError(f"not UTF-8 text (byte {error.start}), and not named as a PDF or an image") from error
+    if "\0" in text or text.startswith("%PDF-"):
+        raise SkimrankError("binary or UTF-16 data; save text as UTF-8, and give a PDF or an image its usual suffix")
+    return text.strip()

@@ -1,0 +1,85 @@
+"""Everything that a user can choose when loading a model. `None` leaves the choice to the adapter or the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, get_args
+
+from .errors import SkimrankError
+
+DEFAULT_MODEL = "Qwen/Qwen3-VL-Reranker-2B"
+DEFAULT_AGREEMENT = 0.9
+DEFAULT_RESCORE = 10
+DEFAULT_CANDIDATES = 16  # for each calibration query
+DEFAULT_QUERIES = 256
+
+Backend: TypeAlias = Literal["native", "vllm"]
+Dtype: TypeAlias = Literal["float32", "bfloat16", "float16"]
+Mode: TypeAlias = Literal["exact", "fast", "cascade"]
+Order: TypeAlias = Literal["query-first", "document-first"]
+Pattern: TypeAlias = Literal["ink", "even"]
+PromptName: TypeAlias = Literal["reranker", "yes-no"]
+TextAs: TypeAlias = Literal["pixels", "tokens"]
+VisualTokens: TypeAlias = Literal["full", "int8"]
+
+
+def _about(text: str) -> dict[str, str]:
+    return {"help": text}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field is also a flag of every command that loads a model."""
+
+    model: str | Path = field(default=DEFAULT_MODEL, metadata=_about("A Hugging Face name or a folder."))
+    adapter: str | Path | None = field(default=None, metadata=_about("A peft LoRA adapter, by name or folder."))
+    store: str | Path | None = field(default=None, metadata=_about("The folder that keeps encoded documents."))
+    backend: Backend = field(default="native", metadata=_about("What runs the decoder."))
+    device: str | None = field(default=None, metadata=_about("cpu, cuda or cuda:N. A GPU is used if there is one."))
+    dtype: Dtype | None = field(default=None, metadata=_about("bfloat16 where the hardware has it, else float32."))
+    text_as: TextAs | None = field(default=None, metadata=_about("How plain text goes in."))
+    max_length: int | None = field(default=None, metadata=_about("Cut documents so that a pair has this many tokens."))
+    font_size: float | None = field(default=None, metadata=_about("Of rendered text, in points; usually 12."))
+    line_spacing: float | None = field(default=None, metadata=_about("In font sizes; usually 1."))
+    max_pixels: int | None = field(default=None, metadata=_about("The budget for an image or a PDF page."))
+    prompt: PromptName | None = field(default=None, metadata=_about("yes-no suits an Instruct checkpoint."))
+    order: Order | None = field(default=None, metadata=_about("Of the prompt, if not the model's own."))
+    readout: str | Path | None = field(default=None, metadata=_about("A readout file to use instead of the store's."))
+    visual_tokens: VisualTokens = field(default="full", metadata=_about("int8 halves their 16-bit size."))
+    batch_tokens: int | None = field(default=None, metadata=_about("The token budget of a batch."))
+    gpu_cache_bytes: int | None = field(default=None, metadata=_about("Default: half of what the weights leave."))
+    host_cache_bytes: int | None = field(default=None, metadata=_about("Default: a quarter of free memory."))
+    disk_cache_bytes: int | None = field(default=None, metadata=_about("A quota for the store's derived data."))
+    max_pending: int = field(default=256, metadata=_about("Asynchronous requests under way before one is refused."))
+    adapters: Mapping[str, Any] | None = field(default=None, metadata=_about("vLLM: adapters that a request may name."))
+    tensor_parallel_size: int | None = field(default=None, metadata=_about("vLLM: GPUs to split the decoder over."))
+    gpu_memory_utilization: float | None = field(default=None, metadata=_about("vLLM: its share of each GPU's memory."))
+    vllm_options: Mapping[str, Any] | None = field(default=None, metadata=_about("vLLM: further engine arguments."))
+    progress: bool = field(default=True, metadata=_about("Show bars for long work on a terminal."))
+
+    def __post_init__(self) -> None:
+        choices = {"backend": Backend, "dtype": Dtype, "text_as": TextAs, "order": Order, "visual_tokens": VisualTokens}
+        for name, options in (choices | {"prompt": PromptName}).items():
+            if (value := getattr(self, name)) is not None:
+                check_choice(name, value, options)
+        check_range("font_size", self.font_size, 4, 72)
+        check_range("line_spacing", self.line_spacing, 0.8, 4)
+        for name in ("max_length", "max_pixels", "batch_tokens", "max_pending", "tensor_parallel_size"):
+            check_range(name, getattr(self, name), 1)
+        for name in ("gpu_cache_bytes", "host_cache_bytes", "disk_cache_bytes"):
+            check_range(name, getattr(self, name), 0)
+        check_range("gpu_memory_utilization", self.gpu_memory_utilization, 0.01, 1)
+        for name in ("adapters", "tensor_parallel_size", "gpu_memory_utilization", "vllm_options"):
+            if getattr(self, name) and self.backend != "vllm":
+                raise SkimrankError(f"{name} needs backend='vllm'")
+
+
+def check_choice(name: str, value: object, options: object) -> None:
+    if value not in get_args(options):
+        raise SkimrankError(f"{name} must be one of {', '.join(get_args(options))}; got {value!r}")
+
+
+def check_range(name: str, value: float | None, low: float, high: float | None = None) -> None:
+    if value is not None and not (low <= value and (high is None or value <= high)):
+        bounds = f"at least {low}" if high is None else f"between {low} and {high}"
+        raise SkimrankError(f"{name} must be {bounds}; got {value}")
