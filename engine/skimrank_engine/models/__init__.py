@@ -1,0 +1,1 @@
+"""Model families as descriptions over one decoder and one vision tower."""

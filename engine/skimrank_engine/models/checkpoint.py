@@ -1,0 +1,64 @@
+"""A model's weights, read a tensor at a time with the adapter merged in."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import xxhash
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from ..errors import SkimrankError, blame
+from .adapter import Adapter
+from .hub import Files
+
+_INDEX = "model.safetensors.index.json"
+
+
+class Checkpoint:
+    def __init__(self, files: Files, adapter: Adapter | None, device: torch.device) -> None:
+        self.files, self.adapter, self._device = files, adapter, device
+        shards = sorted(set(files.read_json(_INDEX)["weight_map"].values())) if files.has(_INDEX) else None
+        self._shards: dict[str, Any] = {}
+        for path in files.fetch(shards or ["model.safetensors"]):
+            with blame(path, OSError, SafetensorError):
+                shard = safe_open(path, "pt")
+            self._shards.update(dict.fromkeys(shard.keys(), shard))
+        self.shapes: dict[str, list[int]] = {
+            name: shard.get_slice(name).get_shape() for name, shard in self._shards.items()
+        }
+        if adapter:
+            adapter.check_fits(self.shapes)
+
+    def __getitem__(self, name: str) -> Tensor:
+        weight: Tensor = self._shards[name].get_tensor(name)
+        if self.adapter and name in self.adapter.factors:
+            return self.adapter.merged(name, weight.to(self._device))
+        return weight
+
+    def joined(self, names: Iterable[str]) -> Tensor:
+        return torch.cat([self[name].to(self._device) for name in names])
+
+    def require(self, expected: Iterable[str], ignorable: Iterable[str] = ()) -> None:
+        """A tensor that goes unread would be a part of the model silently left out, so that is refused too."""
+        expected = set(expected)
+        if missing := sorted(expected - self.shapes.keys()):
+            raise SkimrankError(f"{self.files.name}: the checkpoint lacks {missing[0]} ({len(missing)} missing in all)")
+        if unknown := sorted(self.shapes.keys() - expected - set(ignorable)):
+            raise SkimrankError(f"{self.files.name}: unsupported tensor {unknown[0]} ({len(unknown)} in all)")
+
+    def fingerprint(self, names: Iterable[str]) -> str:
+        """Of the values, so that it survives a copy or a new sharding and notices an edit in place."""
+        state = xxhash.xxh3_128()
+        for name in sorted(names):
+            state.update(name.encode())
+            state.update(_raw(self._shards[name].get_tensor(name)))
+            if self.adapter and (pair := self.adapter.factors.get(name)):
+                state.update(repr(self.adapter.scale(name)).encode())
+                state.update(_raw(pair["A"]))
+                state.update(_raw(pair["B"]))
+        return state.hexdigest()
+
+
+def _raw(tensor: Tensor) -> memoryview:
+    return tensor.flatten().view(torch.uint8).numpy().data

@@ -1,0 +1,92 @@
+"""Token ids of the prompt around a document. Control tokens come only from templates, never from a user's text."""
+
+import json
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from tokenizers import Tokenizer
+from torch import Tensor
+
+from skimrank_kernels.sequences import Ints
+
+from ..errors import SkimrankError, blame
+from ..hashing import digest
+from ..settings import Order
+from .profile import Profile
+
+_PLACEHOLDER = re.compile(r"\{(instruction|query)\}")
+# With less than this for the document, every document would score alike.
+_LEAST_ROOM = 16
+_LONGEST_TOKEN = 128  # characters
+
+
+@dataclass(eq=False)
+class Prompt:
+    head: Ints  # before the document, and the same for every candidate
+    tail: Ints  # after it
+    room: int  # tokens left for the document
+    adapter: str | None = None  # one of the named adapters, in place of the model's own
+    head_kv: Tensor | None = None  # [layers, head, 2 * kv_heads, head_dim], once a batch has computed it
+
+
+class Prompter:
+    def __init__(self, profile: Profile) -> None:
+        self._profile, self.style = profile, profile.description.prompt
+        definition = profile.files.read_json("tokenizer.json")
+        with blame(f"{profile.files.name}: unusable tokenizer.json", Exception):
+            self._control = {token["content"]: token["id"] for token in definition["added_tokens"]}
+            # Without its added tokens, the tokenizer spells "<|im_end|>" out like any other text.
+            plain = json.dumps(definition | {"added_tokens": [], "padding": None, "truncation": None})
+            self._tokenizer = Tokenizer.from_str(plain)
+        self.fingerprint = digest(plain.encode(), self._control)
+        self._control_pattern = re.compile("(" + "|".join(map(re.escape, sorted(self._control, key=len)[::-1])) + ")")
+        self.image_open, (self.image_token, *_), self.image_close = map(self.fill, profile.description.image_markers)
+        answers = [self.encode(answer) for answer in self.style.answers]
+        if any(len(ids) != 1 for ids in answers) or profile.description.image_markers[1] not in self._control:
+            raise SkimrankError(f"{profile.files.name}: the tokenizer lacks the answer or image tokens of its family")
+        self.yes, self.no = (ids[0] for ids in answers)
+
+    def encode(self, text: str) -> list[int]:
+        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
+        return ids
+
+    def encode_with_starts(self, text: str) -> tuple[list[int], list[int]]:
+        """Ids, and the character at which each token starts."""
+        # The batch call releases the GIL.
+        (encoding,) = self._tokenizer.encode_batch([text], add_special_tokens=False)
+        return encoding.ids, [start for start, _ in encoding.offsets]
+
+    def fill(self, template: str, **values: str) -> list[int]:
+        ids = []
+        for index, piece in enumerate(self._control_pattern.split(template)):
+            if index % 2:
+                ids.append(self._control[piece])
+            elif piece:
+                ids += self.encode(_PLACEHOLDER.sub(lambda match: values[match[1]], piece))
+        return ids
+
+    def head(self, instruction: str | None) -> Ints:
+        """What precedes the document when it comes first. It does not depend on the query."""
+        template = self.style.frames["document-first"][0]
+        return np.array(self.fill(template, instruction=instruction or self.style.instruction), np.int64)
+
+    def prompt(self, query: str, instruction: str | None, order: Order) -> Prompt:
+        if not isinstance(query, str) or not query.strip():
+            raise SkimrankError("the query must be a str, and not blank")
+        instruction = instruction or self.style.instruction
+        pair = self._profile.pair_tokens
+        limit = pair - _LEAST_ROOM if self._profile.cuts else pair // 2
+        too_long = f"the query is too long: with the prompt it may take {max(limit, 0):,} of a pair's {pair:,} tokens"
+        if len(instruction) + len(query) * max(instruction.count("{query}"), 1) > limit * _LONGEST_TOKEN:
+            raise SkimrankError(too_long)
+        with blame("the query or instruction is not valid Unicode", UnicodeError):
+            (query + instruction).encode()
+        if self.style.question:
+            instruction = (instruction if "{query}" in instruction else instruction + ' "{query}"').replace(
+                "{query}", query
+            )
+        head, tail = (self.fill(side, instruction=instruction, query=query) for side in self.style.frames[order])
+        if (used := len(head) + len(tail)) > limit:
+            raise SkimrankError(f"{too_long}, and it takes {used:,}")
+        return Prompt(np.array(head, np.int64), np.array(tail, np.int64), pair - used)

@@ -1,0 +1,154 @@
+"""One packed vision transformer for every family. Patches are ordered so that those of a visual token are adjacent."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from skimrank_kernels import ops_for
+from skimrank_kernels.linear import Linear
+from skimrank_kernels.sequences import Sequences, choose_tiling, tile_table
+
+from ..devices import Placement
+from .checkpoint import Checkpoint
+from .description import Merger, VisionSpec, frequencies
+
+
+class Pixels(NamedTuple):
+    """A sheet, cut for the tower."""
+
+    patches: NDArray[np.uint8]  # [tiles * rows * columns, merge * merge, patch * patch * 3]
+    rows: int  # of visual tokens in a tile
+    columns: int
+
+    @property
+    def detail(self) -> NDArray[np.float32]:
+        """How much each visual token's pixels vary: 0 for blank paper."""
+        green = self.patches.reshape(len(self.patches), -1)[:, 1::3]
+        return np.asarray(green.std(axis=1, dtype=np.float32))
+
+
+def cut_patches(image: Image.Image, spec: VisionSpec, tile: int | None) -> Pixels:
+    patch, merge = spec.patch, spec.merge
+    width, height = (tile, tile) if tile else image.size
+    rows, columns = height // (patch * merge), width // (patch * merge)
+    grid = np.asarray(image).reshape(-1, rows, merge, patch, image.width // width, columns, merge, patch * 3)
+    return Pixels(grid.transpose(0, 4, 1, 5, 2, 6, 3, 7).reshape(-1, merge**2, patch**2 * 3), rows, columns)
+
+
+def tensor_names(spec: VisionSpec) -> Iterator[str]:
+    names = spec.names
+    modules = [names.patches, *(merger.norm for merger in spec.mergers)]
+    in_block = (*names.norms, *names.qkv, names.out, *names.mlp)
+    modules += [f"{names.blocks}.{block}.{name}" for block in range(spec.depth) for name in in_block]
+    modules += [name for merger in spec.mergers if merger.bias for name in merger.linears]
+    yield from (f"{module}.{kind}" for module in modules for kind in ("weight", "bias"))
+    yield from (f"{name}.weight" for merger in spec.mergers if not merger.bias for name in merger.linears)
+    yield f"{names.positions}.weight"
+
+
+class _Norm(NamedTuple):
+    weight: Tensor
+    bias: Tensor
+
+
+class _Block(NamedTuple):
+    norms: tuple[_Norm, ...]
+    qkv: Linear
+    out: Linear
+    up: Linear
+    down: Linear
+
+
+class Tower:
+    def __init__(self, spec: VisionSpec, checkpoint: Checkpoint, placement: Placement) -> None:
+        self._spec, self._checkpoint, self._placement = spec, checkpoint, placement
+        self._ops, names, device = ops_for(placement.device), spec.names, placement.device
+        weight = checkpoint[f"{names.patches}.weight"].float()
+        # Qwen repeats a still image along time, which is the same as summing the kernel along it.
+        weight = (weight.sum(2) if weight.ndim == 5 else weight).permute(0, 2, 3, 1).flatten(1)
+        self._embed = Linear(placement.put(weight), placement.put(checkpoint[f"{names.patches}.bias"]))
+        self._mean, self._std = (255 * torch.tensor(values, device=device) for values in (spec.mean, spec.std))
+        table = checkpoint[f"{names.positions}.weight"].to(device, torch.float32)
+        self._position_table = table.T.unflatten(1, (-1, int(len(table) ** 0.5)))[None]  # [1, hidden, side, side]
+        self._blocks = [self._load_block(f"{names.blocks}.{block}") for block in range(spec.depth)]
+        self._mergers = [
+            (self._load_norm(merger.norm), [self._load_linear([name], merger.bias) for name in merger.linears])
+            for merger in spec.mergers
+        ]
+        self._placed = lru_cache(32)(self._place)
+
+    def __call__(self, sheets: Sequence[Pixels]) -> Tensor:
+        """[mergers, visual tokens, decoder hidden], the sheets end to end."""
+        spec, placement = self._spec, self._placement
+        patches = placement.upload(torch.from_numpy(np.concatenate([sheet.patches for sheet in sheets])))
+        pixels = ((patches.view(-1, 3) - self._mean) / self._std).to(placement.dtype).view(-1, patches.shape[2])
+        grids = [(s.rows, s.columns) for s in sheets for _ in range(len(s.patches) // (s.rows * s.columns))]
+        positions, turns = (torch.cat(parts) for parts in zip(*(self._placed(*grid) for grid in grids), strict=True))
+        sequences = self._sequences(np.array([rows * columns * spec.merge**2 for rows, columns in grids]))
+
+        x = positions.add_(self._embed(pixels))
+        merged: dict[Merger, Tensor] = {}
+        for index, block in enumerate(self._blocks):
+            qkv = block.qkv(self._normalise(x, block.norms[0])).unflatten(1, (3 * spec.heads, -1))
+            if spec.rotary:
+                self._ops.rotary(qkv, turns, spec.heads)
+            x += block.out(self._ops.attention(qkv, sequences, spec.heads, causal=False))
+            x += block.down(F.gelu(block.up(self._normalise(x, block.norms[1])), approximate="tanh"))
+            for merger, (norm, linears) in zip(spec.mergers, self._mergers, strict=True):
+                if merger.after_block == index:
+                    tokens = linears[0](self._normalise(x, norm).view(len(patches), -1))
+                    for linear in linears[1:]:
+                        tokens = linear(F.gelu(tokens))
+                    merged[merger] = tokens
+        return torch.stack([merged[merger] for merger in spec.mergers])
+
+    def _normalise(self, x: Tensor, norm: _Norm) -> Tensor:
+        """A merger's norm spans either one patch or a whole token's; its weight's width says which."""
+        return F.layer_norm(x.view(-1, len(norm.weight)), norm.weight.shape, *norm, self._spec.eps).to(
+            self._placement.dtype
+        )
+
+    def _sequences(self, lengths: NDArray[np.int64]) -> Sequences:
+        spans = np.column_stack([lengths.cumsum() - lengths, lengths, 0 * lengths, 0 * lengths])
+        tiling = choose_tiling(spans, self._placement.dtype, stored=False)
+        return Sequences(
+            spans, None, tiling, self._placement.upload(torch.from_numpy(tile_table(spans, None, tiling.rows)))
+        )
+
+    def _place(self, rows: int, columns: int) -> tuple[Tensor, Tensor]:
+        """A grid's position embeddings [patches, hidden], and its rotary cosines and sines [patches, head_dim]."""
+        merge, device = self._spec.merge, self._placement.device
+
+        def in_patch_order(grid: Tensor) -> Tensor:
+            return grid.reshape(-1, rows, merge, columns, merge).permute(1, 3, 2, 4, 0).flatten(0, 3)
+
+        size = rows * merge, columns * merge
+        positions = F.interpolate(self._position_table, size, mode="bilinear", align_corners=True)[0]
+        axes = torch.meshgrid([torch.arange(side, device=device) for side in size], indexing="ij")
+        speeds = torch.tensor(frequencies(10_000, len(positions) // self._spec.heads // 4), device=device)
+        angles = (in_patch_order(torch.stack(axes))[..., None] * speeds).flatten(1)
+        embeddings = in_patch_order(positions).to(self._placement.residual_dtype).contiguous()
+        return embeddings, torch.cat([angles.cos(), angles.sin()], dim=1)
+
+    def _load_block(self, prefix: str) -> _Block:
+        names = self._spec.names
+        groups = (names.qkv, [names.out], names.mlp[:1], names.mlp[1:])
+        linears = [self._load_linear([f"{prefix}.{name}" for name in group]) for group in groups]
+        return _Block(tuple(self._load_norm(f"{prefix}.{name}") for name in names.norms), *linears)
+
+    def _load_norm(self, name: str) -> _Norm:
+        device, dtype = self._placement.device, self._placement.residual_dtype
+        return _Norm(*(self._checkpoint[f"{name}.{kind}"].to(device, dtype) for kind in ("weight", "bias")))
+
+    def _load_linear(self, names: Sequence[str], bias: bool = True) -> Linear:
+        kinds = ("weight", "bias") if bias else ("weight",)
+        return Linear(
+            *(self._placement.put(self._checkpoint.joined(f"{name}.{kind}" for name in names)) for kind in kinds)
+        )
