@@ -1,0 +1,1 @@
+"""Sources in a SQLite catalogue; what is derived from them in safetensors files and memory tiers."""
