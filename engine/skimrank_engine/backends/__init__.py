@@ -1,0 +1,1 @@
+"""The forward pass. Everything before and after it is shared by the backends."""

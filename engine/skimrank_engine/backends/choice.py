@@ -1,0 +1,10 @@
+from ..models.model import Model
+from ..settings import Settings
+from ..store.store import Store
+from ..store.tiers import Tiers
+from .interface import Backend
+from .native import NativeBackend
+
+
+def open_backend(settings: Settings, model: Model, store: Store, tiers: Tiers, budget: int) -> Backend:
+    return NativeBackend(model, tiers, budget)

@@ -1,0 +1,27 @@
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from ..fast.readout import Readout
+from ..models.prompts import Prompt
+from ..scheduler import Stage
+from ..store.entry import Entry
+from ..windows import Window
+
+
+class Pair(NamedTuple):
+    """The prompt's head, the window, and the prompt's tail."""
+
+    prompt: Prompt
+    window: Window
+    features: Sequence[Entry] = ()  # one for each of the window's sheets
+    prefix: Entry | None = None  # stands for the window under a document-first readout
+
+
+class Backend(Protocol):
+    def stage(self, readout: Readout | None) -> Stage[Pair, float]:
+        """What gives each pair's margin: the model's own, or the readout's before its offset."""
+
+    def warm_up(self, readout: Readout | None) -> None:
+        """Loads and compiles what `stage` will need. It is called on the scheduler's thread."""
+
+    def close(self) -> None: ...

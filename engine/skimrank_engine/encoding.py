@@ -1,0 +1,131 @@
+"""Visual tokens for sheets: from the store, or drawn and encoded in batches that span documents."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .corpus import Candidate, Corpus, Use
+from .documents.plan import Sheet, draw_sheets
+from .errors import SkimrankError, blame
+from .hashing import digest
+from .models.model import Model
+from .models.vision import Pixels, cut_patches
+from .scheduler import Scheduler, Stage
+from .settings import VisualTokens
+from .store.entry import Entry
+from .store.tiers import Tiers
+from .streams import ahead, batches
+
+# One batch is drawn while another is encoded and a third is written.
+_BATCHES_AT_ONCE = 3
+
+
+class Wanted(NamedTuple):
+    key: str
+    candidate: Candidate
+    sheet: Sheet
+
+
+class Encoder:
+    def __init__(
+        self, model: Model, corpus: Corpus, tiers: Tiers, scheduler: Scheduler, precision: VisualTokens, budget: int
+    ) -> None:
+        self._model, self._corpus, self._tiers, self._scheduler = model, corpus, tiers, scheduler
+        self._precision = precision
+        self._stage = Stage("encode", budget, self._launch)
+
+    @cached_property
+    def recipe(self) -> str:
+        return digest(self._model.vision_fingerprint, self._model.placement.dtype_name, self._precision)
+
+    def entry_bytes(self, sheet: Sheet) -> int:
+        description = self._model.description
+        hidden = description.decoder.hidden
+        vector = hidden + 4 if self._precision == "int8" else hidden * self._model.placement.dtype.itemsize
+        return self._corpus.windower.visual_tokens(sheet) * (len(description.vision.mergers) * vector + 4)
+
+    def wanted(self, use: Use) -> list[Wanted]:
+        return [Wanted(f"{key}-{self.recipe}", use.candidate, sheet) for key, sheet in use.window.sheets.items()]
+
+    def features(self, uses: Sequence[Use]) -> list[list[Entry]]:
+        """Each window's sheets. If one cannot be encoded, the others are stored before the error is raised."""
+        per_use = [self.wanted(use) for use in uses]
+        wanted = {item.key: item for items in per_use for item in items}
+        found, failure = self._tiers.fetch(wanted), None
+        missing = [item for key, item in wanted.items() if key not in found]
+        for item, outcome in self.build(missing, must_write=False) if missing else ():
+            if isinstance(outcome, Entry):
+                found[item.key] = outcome
+            else:
+                failure = failure or outcome
+        if failure:
+            raise failure
+        return [[found[item.key] for item in items] for items in per_use]
+
+    def build(self, wanted: Iterable[Wanted], must_write: bool) -> Iterator[tuple[Wanted, Entry | SkimrankError]]:
+        groups = batches(wanted, self._patches, self._stage.budget)
+        for outcomes in ahead(lambda group: self._build_batch(group, must_write), groups, _BATCHES_AT_ONCE):
+            yield from outcomes
+
+    def save(self, built: Sequence[tuple[Candidate, Entry]], must_write: bool) -> list[Entry]:
+        kept = {entry.source for candidate, entry in built if candidate.id is not None}
+        entries = self._tiers.put([entry for _, entry in built], kept, must_write)
+        # A document that was deleted while this was built must not come back as derived data.
+        stored = [entry.source for candidate, entry in built if candidate.source is None]
+        if deleted := set(stored) - self._corpus.store.catalogue.referenced(stored):
+            self._tiers.forget(self._corpus.store.discard(deleted))
+        return entries
+
+    def _patches(self, item: Wanted) -> int:
+        return self._corpus.windower.visual_tokens(item.sheet) * self._model.description.vision.merge**2
+
+    def _build_batch(self, group: list[Wanted], must_write: bool) -> list[tuple[Wanted, Entry | SkimrankError]]:
+        failed: list[tuple[Wanted, Entry | SkimrankError]] = []
+        drawn: list[tuple[Wanted, Pixels]] = []
+        for _, same_source in groupby(group, key=lambda item: item.candidate.outline.source):
+            items = list(same_source)
+            try:
+                drawn += zip(items, self._draw(items), strict=True)
+            except SkimrankError as error:
+                failed += [(item, error) for item in items]
+        if not drawn:
+            return failed
+        tokens = sum(self._patches(item) for item, _ in drawn)
+        encoded = self._scheduler.submit(self._stage, [pixels for _, pixels in drawn], tokens).result()
+        built = []
+        for (item, pixels), (finite, values, *scales) in zip(drawn, encoded, strict=True):
+            if finite:
+                source = item.candidate.outline.source
+                built.append((item, Entry(item.key, source, values, next(iter(scales), None), pixels.detail)))
+            else:
+                failed.append((item, SkimrankError(f"{item.candidate.name}: the vision tower's output is not finite")))
+        entries = self.save([(item.candidate, entry) for item, entry in built], must_write)
+        return [*failed, *zip((item for item, _ in built), entries, strict=True)]
+
+    def _draw(self, items: list[Wanted]) -> list[Pixels]:
+        candidate, page = items[0].candidate, self._model.profile.page
+        source = self._corpus.source_of(candidate)
+        with blame(candidate.name, SkimrankError):
+            images = draw_sheets(source, [item.sheet for item in items], page)
+        return [cut_patches(image, self._model.description.vision, page.tile) for image in images]
+
+    def _launch(self, sheets: Sequence[Pixels]) -> Callable[[], Sequence[Sequence[Tensor]]]:
+        """For each sheet: whether it is finite, its values and, in int8, their scales."""
+        features, sizes = self._model.tower(sheets), [len(sheet.patches) for sheet in sheets]
+        whole = [features]
+        if self._precision == "int8":
+            whole = [
+                torch.empty_like(features, dtype=torch.int8),
+                features.new_empty(features.shape[:2], dtype=torch.float32),
+            ]
+            rows = torch.arange(features.shape[1], device=features.device)
+            self._model.decoder.ops.quantize(features.transpose(0, 1).contiguous(), rows, *whole)
+        finite = [part.all() for part in features.isfinite().split(sizes, dim=1)]
+        # Copies, so that an entry in a cache does not keep its whole batch alive.
+        columns = [[part.clone(memory_format=torch.contiguous_format) for part in t.split(sizes, dim=1)] for t in whole]
+        waits = [self._model.placement.download(column) for column in (finite, *columns)]
+        return lambda: list(zip(*(wait() for wait in waits), strict=True))

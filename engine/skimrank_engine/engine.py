@@ -1,0 +1,108 @@
+"""The parts of a running reranker, wired together."""
+
+import math
+from collections.abc import Collection, Sequence
+from functools import partial
+from tempfile import TemporaryDirectory
+
+from . import fusion, ranking
+from .backends.choice import open_backend
+from .corpus import Candidate, Corpus
+from .documents.source import Document, Limits
+from .encoding import Encoder
+from .errors import SkimrankError
+from .fast.readouts import Readouts
+from .models.model import Model
+from .ranking import RankOptions
+from .results import Result
+from .scheduler import Scheduler
+from .scoring import Scorer
+from .settings import Mode, Settings
+from .store.store import Store
+from .store.tiers import Tiers, default_gpu_bytes, default_host_bytes
+
+# A GPU needs large products to be busy. A CPU is fastest while a batch's activations stay in its cache.
+_GPU_BATCH_TOKENS, _CPU_BATCH_TOKENS = 16_384, 1_024
+
+
+class Engine:
+    def __init__(self, settings: Settings, limits: Limits) -> None:
+        self.settings = settings
+        self.model = model = Model(settings)
+        placement = model.placement
+        # vLLM's workers are other processes, which can share only a store on disk.
+        self._scratch = (
+            TemporaryDirectory(prefix="skimrank-") if settings.backend == "vllm" and not settings.store else None
+        )
+        self.store = Store(self._scratch.name if self._scratch else settings.store, settings.disk_cache_bytes)
+        weight_bytes = sum(map(math.prod, model.checkpoint.shapes.values())) * placement.dtype.itemsize
+        gpu_bytes = (
+            default_gpu_bytes(placement, weight_bytes) if settings.gpu_cache_bytes is None else settings.gpu_cache_bytes
+        )
+        host_bytes = default_host_bytes() if settings.host_cache_bytes is None else settings.host_cache_bytes
+        self.corpus = Corpus(model, self.store, limits, host_bytes // 8)
+        self.tiers = Tiers(placement, self.store.disk, gpu_bytes, host_bytes - self.corpus.cache_bytes)
+        self.readouts = Readouts(model, self.store.catalogue, self.corpus.recipe, settings.readout)
+        self.batch_tokens = settings.batch_tokens or (_GPU_BATCH_TOKENS if placement.on_gpu else _CPU_BATCH_TOKENS)
+        self.backend = open_backend(settings, model, self.store, self.tiers, self.batch_tokens)
+        self.scheduler = scheduler = Scheduler(placement)
+        self.encoder = Encoder(model, self.corpus, self.tiers, scheduler, settings.visual_tokens, self.batch_tokens)
+        self.scorer = Scorer(
+            model, self.tiers, self.encoder, scheduler, self.backend, self.batch_tokens, settings.progress
+        )
+
+    def rank(
+        self, query: str, documents: Sequence[Document] | None, ids: Sequence[str] | None, options: RankOptions
+    ) -> list[Result]:
+        readout = None if options.mode == "exact" else self.readouts.require(options.instruction)
+        # Before any document is read, so that a bad query is refused at once.
+        prompt = self.scorer.prompt(query, options.instruction, readout)
+        if options.adapter is not None and options.adapter not in (self.settings.adapters or {}):
+            raise SkimrankError(f"unknown adapter {options.adapter!r}; name it in `adapters`, with backend='vllm'")
+        prompt.adapter = options.adapter
+        candidates = self.candidates(documents, ids)
+
+        def score(indices: Sequence[int], mode: Mode) -> list[Result]:
+            chosen = [candidates[index] for index in indices]
+            if mode == "exact" and readout:
+                return self.scorer.score(
+                    self.scorer.prompt(query, options.instruction, None), chosen, None, options.max_document_tokens
+                )
+            return self.scorer.score(prompt, chosen, readout, options.max_document_tokens)
+
+        return ranking.rank(score, len(candidates), options, self.fusion_weight(options))
+
+    def candidates(self, documents: Sequence[Document] | None, ids: Sequence[str] | None) -> list[Candidate]:
+        if documents is not None and ids is None:
+            return self.corpus.inline(documents)
+        if ids is not None and documents is None:
+            return self.corpus.stored(ids)
+        raise SkimrankError("give either documents or ids")
+
+    def fusion_weight(self, options: RankOptions) -> float:
+        if options.fusion_weight is not None:
+            return options.fusion_weight
+        readout = None if options.retriever_scores is None else self.readouts.find(options.instruction)
+        return fusion.DEFAULT_WEIGHT if readout is None or readout.fusion_weight is None else readout.fusion_weight
+
+    def delete(self, ids: Sequence[str]) -> None:
+        self.forget(self.store.delete(ids))
+
+    def forget(self, sources: Collection[str]) -> None:
+        if sources:
+            self.tiers.forget(sources)
+            self.corpus.forget(sources)
+
+    def warm_up(self, mode: Mode, instruction: str | None) -> None:
+        readouts = [] if mode == "exact" else [self.readouts.require(instruction)]
+        for readout in readouts if mode == "fast" else [None, *readouts]:
+            self.scheduler.call(partial(self.backend.warm_up, readout))
+
+    def close(self) -> None:
+        self.scheduler.close()
+        self.backend.close()
+        self.store.catalogue.close()
+        if self._scratch:
+            self._scratch.cleanup()
+        for tier in (self.tiers.gpu, self.tiers.host):
+            tier.drop(lambda _: True)

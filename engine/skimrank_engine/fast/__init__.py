@@ -1,0 +1,1 @@
+"""RidgeRank: subsampled int8 prefixes, an early exit, and the readout that calibration fits."""

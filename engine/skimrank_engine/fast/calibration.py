@@ -1,0 +1,205 @@
+"""Fitting a readout at every depth and kept fraction, and choosing the cheapest that agrees with `exact`."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from .. import fusion
+from ..corpus import Use
+from ..engine import Engine
+from ..errors import SkimrankError
+from ..settings import Order, Pattern, check_choice, check_range
+from ..streams import progress_bar
+from .fitting import Fit, fit_readout
+from .lists import RankedList
+from .prefixes import kept_tokens
+from .readout import Readout, Setting
+from .states import Sample, compressed_states, teacher_margins
+
+KEPT_FRACTIONS = (1.0, 0.5, 0.25)
+# A long document is a few of its windows here, so that it neither outweighs the others nor takes all the time.
+_MOST_WINDOWS = 2
+
+
+@dataclass(frozen=True)
+class Search:
+    target: float
+    order: Order | None
+    depth: int | None
+    keep: float | None
+    pattern: Pattern
+    pool_mean: bool
+    fusion_weight: float | None
+
+    def __post_init__(self) -> None:
+        check_range("target", self.target, -1, 1)
+        check_range("keep", self.keep, 0.01, 1)
+        check_range("fusion_weight", self.fusion_weight, 0, 1)
+        check_choice("pattern", self.pattern, Pattern)
+        check_choice("order", self.order or "query-first", Order)
+
+
+@dataclass(frozen=True)
+class Trial:
+    setting: Setting
+    agreement: float
+    error: float
+    cost: float  # FLOPs a pair, as a share of `exact`'s
+    bytes: int  # that a query reads for each document: its prefix, or its visual tokens
+
+
+@dataclass(frozen=True)
+class Calibration:
+    trials: list[Trial]  # cheapest first
+    target: float
+    queries: int
+    readout: Readout | None  # None only inside a `CalibrationError`
+    fusion_source: str | None = None  # how the fusion weight was found
+
+
+class CalibrationError(SkimrankError):
+    """No setting reached the target, and nothing was saved."""
+
+    def __init__(self, calibration: Calibration) -> None:
+        super().__init__(calibration)
+        self.calibration = calibration
+
+    def __str__(self) -> str:
+        best = max(self.calibration.trials, key=lambda trial: trial.agreement)
+        return (
+            f"no setting reaches an agreement of {self.calibration.target} with exact, so nothing was saved; the best "
+            f"is {best.agreement:.3f} ({best.setting}). Give it more queries, or a lower target"
+        )
+
+
+class _Fitted(NamedTuple):
+    trial: Trial
+    fit: Fit
+
+
+class Calibrator:
+    def __init__(self, engine: Engine, search: Search, instruction: str | None) -> None:
+        self._engine, self._search, self._shape = engine, search, engine.model.description.decoder
+        check_range("depth", search.depth, 1, self._shape.layers)
+        self._fitted_on = engine.readouts.fitted_on(instruction)
+        self._instruction = self._fitted_on["instruction"]
+
+    def run(self, lists: Sequence[RankedList]) -> Calibration:
+        engine, search = self._engine, self._search
+        samples = [self.sample(ranked) for ranked in lists]
+        passes, sizes = self._passes(samples), [len(sample.uses) for sample in samples]
+        fitted = []
+        with progress_bar("calibrating", sum(sizes) * (len(passes) + 1), "pairs", engine.settings.progress) as bar:
+            targets = teacher_margins(engine, samples, self._instruction, bar.update)
+            for deepest in passes:
+                states, blanks = compressed_states(engine, samples, deepest, self._instruction, bar.update)
+                layer_flops, token_bytes = self._unit_costs(samples, deepest)
+                for depth in range(search.depth or 1, deepest.depth + 1):
+                    fit = fit_readout(states[:, depth - 1], blanks[:, depth - 1], targets, sizes, search.pool_mean)
+                    setting = Setting(deepest.order, depth, deepest.keep, search.pattern)
+                    size = token_bytes * (depth if setting.uses_prefix else 1)
+                    fitted.append(
+                        _Fitted(Trial(setting, fit.agreement, fit.error, layer_flops * depth, int(size)), fit)
+                    )
+        fitted.sort(key=lambda item: (item.trial.cost, item.trial.bytes))
+        trials = [item.trial for item in fitted]
+        chosen = next((item for item in fitted if item.trial.agreement >= search.target), None)
+        if chosen is None:
+            raise CalibrationError(Calibration(trials, search.target, len(samples), None))
+        fit = chosen.fit
+        weight, source = self._fusion_weight(lists, samples, fit.held_out, np.split(targets, np.cumsum(sizes)[:-1]))
+        weights = torch.tensor(fit.weights, dtype=torch.float32)
+        readout = Readout(
+            chosen.trial.setting,
+            weights,
+            fit.offset,
+            fit.blank_weight,
+            self._fitted_on,
+            fit.agreement,
+            fit.error,
+            weight,
+        )
+        engine.readouts.save(readout)
+        return Calibration(trials, search.target, len(samples), readout, source)
+
+    def sample(self, ranked: RankedList) -> Sample:
+        engine, uses, chance = self._engine, [], random.Random(ranked.query)
+        prompts = (engine.model.prompter.prompt(ranked.query, self._instruction, order) for order in _ORDERS)
+        room = engine.scorer.stable_room(min(prompt.room for prompt in prompts))
+        for candidate in ranked.candidates:
+            windows = candidate.outline.windows(room, engine.model.profile.cuts)
+            uses += [Use(candidate, window) for window in chance.sample(windows, min(len(windows), _MOST_WINDOWS))]
+        return Sample(ranked.query, uses)
+
+    def _passes(self, samples: Sequence[Sample]) -> list[Setting]:
+        search = self._search
+        visual = any(use.window.sheets for sample in samples for use in sample.uses)
+        fractions = [search.keep] if search.keep else KEPT_FRACTIONS if visual else [1.0]
+        orders = [search.order] if search.order else _ORDERS
+        return [
+            Setting(order, search.depth or self._shape.layers, keep, search.pattern)
+            for order in orders
+            for keep in fractions
+        ]
+
+    def _unit_costs(self, samples: Sequence[Sample], setting: Setting) -> tuple[float, float]:
+        """One layer's FLOPs over all of `exact`'s; and the mean bytes of a document, for one layer if a prefix."""
+        engine, shape = self._engine, self._shape
+        exact = flops = size = 0.0
+        for sample in samples:
+            own = engine.scorer.prompt(sample.query, self._instruction, None)
+            prompt = engine.model.prompter.prompt(sample.query, self._instruction, setting.order)
+            for candidate, window in sample.uses:
+                kept = kept_tokens(window, setting.keep)
+                exact += shape.executed_flops(len(window.ids) + len(own.tail), len(own.head), shape.layers, read=1)
+                whole = candidate.outline.length / sum(len(w.ids) for c, w in sample.uses if c is candidate)
+                whole = 1.0 if engine.model.profile.cuts else whole
+                if setting.uses_prefix:
+                    flops += shape.layer_flops(len(prompt.tail), len(prompt.head) + kept)
+                    size += whole * shape.prefix_bytes(kept, 1)
+                else:
+                    flops += shape.layer_flops(kept + len(prompt.tail), len(prompt.head))
+                    size += whole * sum(map(engine.encoder.entry_bytes, window.sheets.values()))
+        return flops / exact, size / sum(len({id(use.candidate) for use in sample.uses}) for sample in samples)
+
+    def _fusion_weight(
+        self, lists: Sequence[RankedList], samples: Sequence[Sample], fast: fusion.Lists, exact: fusion.Lists
+    ) -> tuple[float | None, str | None]:
+        if self._search.fusion_weight is not None:
+            return self._search.fusion_weight, "given"
+        scored = [
+            (
+                ranked.retriever_scores,
+                _best_parts(ranked, sample, margins),
+                _best_parts(ranked, sample, targets),
+                ranked.relevance,
+            )
+            for ranked, sample, margins, targets in zip(lists, samples, fast, exact, strict=True)
+            if ranked.retriever_scores is not None
+        ]
+        labelled = [
+            (retriever, margins, relevance) for retriever, margins, _, relevance in scored if relevance is not None
+        ]
+        if labelled and (weight := fusion.weight_from_labels(*zip(*labelled, strict=True))) is not None:
+            return weight, "from labels"
+        if (
+            scored
+            and (weight := fusion.weight_without_labels(*zip(*(row[:3] for row in scored), strict=True))) is not None
+        ):
+            return weight, "without labels"
+        return None, None
+
+
+_ORDERS: tuple[Order, ...] = ("document-first", "query-first")
+
+
+def _best_parts(ranked: RankedList, sample: Sample, margins: ArrayLike) -> list[float]:
+    best: dict[int, float] = {}
+    for use, margin in zip(sample.uses, np.asarray(margins).tolist(), strict=True):
+        best[id(use.candidate)] = max(margin, best.get(id(use.candidate), margin))
+    return [best[id(candidate)] for candidate in ranked.candidates]

@@ -1,0 +1,64 @@
+"""RidgeRank's score fusion: rank by (1 - weight) * retriever + weight * reranker, each standardised in its list."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Lists: TypeAlias = Sequence[ArrayLike]
+
+DEFAULT_WEIGHT = 0.8
+
+
+def standardised(scores: ArrayLike) -> Floats:
+    """Constant scores say nothing about order, and become zeros."""
+    values = np.asarray(scores, np.float64)
+    if values.min() == values.max():
+        return np.zeros_like(values)
+    values = values / np.abs(values).max()  # so that squares neither overflow nor vanish
+    values = values - values.mean()
+    return np.asarray(values / (values.std() or 1.0))
+
+
+def fuse(logits: ArrayLike, retriever_scores: ArrayLike, weight: float) -> Floats:
+    """The fused scores, carried back to the logits' mean and spread so that a lone candidate keeps its logit."""
+    values = np.asarray(logits, np.float64)
+    fused = (1 - weight) * standardised(retriever_scores) + weight * standardised(values)
+    return np.asarray(values.mean() + fused * (values.std() if values.min() < values.max() else 1.0))
+
+
+def correlation(first: Lists, second: Lists) -> float:
+    """Pearson's within each list, averaged. A constant list counts as uncorrelated."""
+    return float(np.mean([np.mean(standardised(a) * standardised(b)) for a, b in zip(first, second, strict=True)]))
+
+
+def best_weight(retriever: float, reranker: float, mutual: float) -> float:
+    """From each score's correlation with relevance, and theirs with each other."""
+    for_retriever, for_reranker = retriever - mutual * reranker, reranker - mutual * retriever
+    if for_retriever > 0 and for_reranker > 0:
+        return for_reranker / (for_retriever + for_reranker)
+    return float(reranker >= retriever)
+
+
+def weight_from_labels(retriever: Lists, reranker: Lists, relevance: Lists) -> float | None:
+    """None if no list holds both a better and a worse candidate."""
+    informative = [lists for lists in zip(retriever, reranker, relevance, strict=True) if standardised(lists[2]).any()]
+    if not informative:
+        return None
+    retriever, reranker, relevance = zip(*informative, strict=True)
+    return best_weight(
+        correlation(retriever, relevance), correlation(reranker, relevance), correlation(retriever, reranker)
+    )
+
+
+def weight_without_labels(retriever: Lists, reranker: Lists, third: Lists) -> float | None:
+    """Assumes that the three scores' errors are independent. None if their correlations rule that out."""
+    mutual, with_retriever, with_reranker = (
+        correlation(*pair) for pair in ((retriever, reranker), (retriever, third), (reranker, third))
+    )
+    if min(mutual, with_retriever, with_reranker) <= 0:
+        return None
+    ratio = with_retriever / with_reranker
+    return best_weight(min(mutual * ratio, 1) ** 0.5, min(mutual / ratio, 1) ** 0.5, mutual)

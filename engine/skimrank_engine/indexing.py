@@ -1,0 +1,140 @@
+"""Adding documents to the store: read, plan, draw, encode and write, in bounded memory however many there are."""
+
+import random
+import sqlite3
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from tqdm import tqdm
+
+from .corpus import Candidate, Use
+from .documents.source import Document, document_name
+from .encoding import Wanted
+from .engine import Engine
+from .errors import IndexingError, SkimrankError, listed
+from .store.store import check_ids
+from .streams import ahead, batches, progress_bar
+
+Documents: TypeAlias = Iterable[tuple[str, Document]]
+
+_SAMPLE = 64
+# A group is committed at once. It ends at this many bytes of source, or sooner if its documents are small.
+_GROUP_BYTES, _GROUP_DOCUMENTS = 64 << 20, 256
+
+
+@dataclass(frozen=True)
+class Estimate:
+    documents: int
+    bytes: int  # that the store will grow by, from a sample of the documents
+
+
+class Indexer:
+    def __init__(self, engine: Engine, instruction: str | None) -> None:
+        self._engine, self._corpus, self._encoder = engine, engine.corpus, engine.encoder
+        readout = engine.readouts.find(instruction)
+        stored = readout is not None and readout.setting.uses_prefix
+        self._prefixes = engine.scorer.prefixes(readout.setting, readout.instruction) if readout and stored else None
+        # The windows that a short query will ask for.
+        self._room = engine.scorer.prompt("?", instruction, readout).room
+
+    def estimate(self, documents: Documents) -> Estimate:
+        """Also checks the ids, and refuses what the disk cannot hold."""
+        count, sample = _survey(documents)
+        candidates = [outcome for _, outcome in map(self._read, sample) if isinstance(outcome, Candidate)]
+        scale, derived = count / max(len(sample), 1), 0
+        for candidate in candidates:
+            derived += sum(self._encoder.entry_bytes(item.sheet) for item in self._absent_sheets([candidate]))
+            if self._prefixes:
+                derived += sum(self._prefixes.entry_bytes(use.window) for use in self._absent_prefixes([candidate]))
+        known = self._engine.store.catalogue.referenced([candidate.outline.source for candidate in candidates])
+        sources = sum(self._corpus.source_of(c).size for c in candidates if c.outline.source not in known)
+        if not (disk := self._engine.store.disk):
+            return Estimate(count, int((sources + derived) * scale))
+        room = float("inf") if disk.quota is None else max(disk.quota - sum(disk.usage()), 0)
+        estimate = Estimate(count, int(sources * scale + min(derived * scale, room)))
+        if estimate.bytes > (free := disk.free_bytes()):
+            raise SkimrankError(
+                f"{self._engine.store.catalogue.name}: these documents need about {estimate.bytes / 1e9:.2f} GB and "
+                f"{free / 1e9:.2f} GB are free; make room, or set disk_cache_bytes to store only the most used"
+            )
+        return estimate
+
+    def run(self, documents: Documents, count: int) -> None:
+        failures: dict[str, str] = {}
+
+        def weight(item: tuple[str, Candidate | SkimrankError]) -> int:
+            size = self._corpus.source_of(item[1]).size if isinstance(item[1], Candidate) else 0
+            return max(size, _GROUP_BYTES // _GROUP_DOCUMENTS)
+
+        groups = batches(map(self._read, documents), weight, _GROUP_BYTES)
+        with progress_bar("indexing", count, "documents", self._engine.settings.progress) as bar:
+            # Two groups at once, so that the device has work while the next is read and the last committed.
+            for failed in ahead(lambda group: self._index_group(group, bar), groups, 2):
+                failures |= failed
+        if failures:
+            raise IndexingError(failures)
+
+    def _read(self, item: tuple[str, Document]) -> tuple[str, Candidate | SkimrankError]:
+        id_, document = item
+        try:
+            return id_, self._corpus.read(document, document_name(document, repr(id_)), id_)
+        except SkimrankError as error:
+            return id_, error
+
+    def _index_group(self, group: list[tuple[str, Candidate | SkimrankError]], bar: "tqdm[Any]") -> dict[str, str]:
+        candidates = [outcome for _, outcome in group if isinstance(outcome, Candidate)]
+        bad: dict[str, SkimrankError] = {}
+        shown, wanted = 0, self._absent_sheets(candidates)
+        for done, (item, outcome) in enumerate(self._encoder.build(wanted, must_write=True)):
+            if isinstance(outcome, SkimrankError):
+                bad[item.candidate.outline.source] = outcome
+            bar.update(step := len(group) * done // len(wanted) - shown)
+            shown += step
+        good = [candidate for candidate in candidates if candidate.outline.source not in bad]
+        store = self._engine.store
+        documents = [(str(candidate.id), self._corpus.source_of(candidate)) for candidate in good]
+        layouts = [(candidate.outline.source, candidate.outline.layout.to_json()) for candidate in good]
+        self._engine.forget(store.add(documents, self._corpus.recipe, layouts) | (store.discard(bad) if bad else set()))
+        if self._prefixes:
+            for _ in self._prefixes.build(self._absent_prefixes(good), must_write=True):
+                pass
+        bar.update(len(group) - shown)
+        outcomes = ((id_, bad.get(o.outline.source) if isinstance(o, Candidate) else o) for id_, o in group)
+        return {id_: str(error) for id_, error in outcomes if error}
+
+    def _uses(self, candidates: Sequence[Candidate], room: int) -> list[Use]:
+        cut = self._engine.model.profile.cuts
+        return [Use(candidate, window) for candidate in candidates for window in candidate.outline.windows(room, cut)]
+
+    def _absent_sheets(self, candidates: Sequence[Candidate]) -> list[Wanted]:
+        wanted = {item.key: item for use in self._uses(candidates, self._room) for item in self._encoder.wanted(use)}
+        absent = self._engine.tiers.absent(wanted)
+        return [item for key, item in wanted.items() if key in absent]
+
+    def _absent_prefixes(self, candidates: Sequence[Candidate]) -> list[Use]:
+        assert self._prefixes
+        wanted = {
+            self._prefixes.key(use): use for use in self._uses(candidates, self._engine.scorer.stable_room(self._room))
+        }
+        absent = self._engine.tiers.absent(wanted)
+        return [use for key, use in wanted.items() if key in absent]
+
+
+def _survey(documents: Documents) -> tuple[int, list[tuple[str, Document]]]:
+    """The count and an even sample. Ids go into a temporary database, since there may be more than memory holds."""
+    sample: list[tuple[str, Document]] = []
+    count, chance = 0, random.Random(0)
+    with closing(sqlite3.connect("")) as seen:
+        seen.execute("CREATE TABLE ids (id TEXT PRIMARY KEY, times INTEGER) WITHOUT ROWID")
+        for count, item in enumerate(documents, 1):
+            check_ids(item[:1])
+            seen.execute("INSERT INTO ids VALUES (?, 1) ON CONFLICT DO UPDATE SET times = times + 1", item[:1])
+            if len(sample) < _SAMPLE:
+                sample.append(item)
+            elif (slot := chance.randrange(count)) < _SAMPLE:
+                sample[slot] = item
+        if repeated := [id_ for (id_,) in seen.execute("SELECT id FROM ids WHERE times > 1")]:
+            raise SkimrankError(f"duplicate id: {listed(repeated)}")
+    return count, sample

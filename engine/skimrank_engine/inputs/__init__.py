@@ -1,0 +1,1 @@
+"""Corpora, queries, runs and judgements, in the files that people keep them in."""

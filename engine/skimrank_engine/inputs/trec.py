@@ -1,0 +1,66 @@
+"""Runs and relevance judgements: in TREC's columns, or in a table with a header, as BEIR has them."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+from ..errors import SkimrankError
+from . import tables
+
+# From query id to document id to score or grade.
+Run: TypeAlias = Mapping[str, Mapping[str, float]]
+
+COLUMNS = {
+    "query": ("query_id", "qid", "topic", "query"),
+    "document": ("corpus_id", "doc_id", "document_id", "docno", "pid", "passage_id"),
+    "score": ("score", "relevance", "rel", "grade", "label"),
+}
+
+
+def read_run(path: str | Path) -> dict[str, dict[str, float]]:
+    """Each query's documents, best first."""
+    run = _collect(_rows(Path(path), "query Q0 document rank score tag"))
+    return {query: dict(sorted(scores.items(), key=lambda item: -item[1])) for query, scores in run.items()}
+
+
+def read_qrels(path: str | Path) -> dict[str, dict[str, float]]:
+    return _collect(_rows(Path(path), "query iteration document score"))
+
+
+def _rows(path: Path, trec_layout: str) -> Iterator[tables.Row]:
+    names = trec_layout.split()
+    if path.suffix.lower() in tables.SUFFIXES and not _starts_as_trec(path, names):
+        yield from tables.read_table(path, COLUMNS, needed=("document",), positional=tuple(COLUMNS))
+        return
+    with tables.open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            if fields := line.split():
+                if len(fields) != len(names):
+                    raise SkimrankError(f"{path}, line {number}: expected the {len(names)} fields `{trec_layout}`")
+                yield tables.Row(f"{path}, line {number}", dict(zip(names, fields, strict=True)))
+
+
+def _starts_as_trec(path: Path, names: list[str]) -> bool:
+    """TREC files often go by the suffix .tsv."""
+    if path.suffix.lower() != ".tsv":
+        return False
+    with tables.open_text(path) as file:
+        fields = next(filter(None, map(str.split, file)), [])
+    return len(fields) == len(names) and bool(re.fullmatch(r"[Qq]?\d+", fields[1]))
+
+
+def _collect(rows: Iterable[tables.Row]) -> dict[str, dict[str, float]]:
+    collected: dict[str, dict[str, float]] = {}
+    for row in rows:
+        query, document, written = (row.required(field) for field in COLUMNS)
+        try:
+            score = float(written)
+        except ValueError:
+            score = math.nan
+        if not math.isfinite(score):
+            raise SkimrankError(f"{row.where}: the score {written!r} is not a finite number written like 1234.5")
+        if collected.setdefault(query, {}).setdefault(document, score) != score:
+            raise SkimrankError(f"{row.where}: query {query!r} has a second, different score for {document!r}")
+    return collected
