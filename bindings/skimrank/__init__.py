@@ -1,0 +1,52 @@
+"""Rerank text, PDF pages and images with a vision-language model that reads each document once."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from skimrank_engine.errors import IndexingError, OverloadedError, SkimrankError, UnknownIdError
+from skimrank_engine.results import Part, Result
+
+if TYPE_CHECKING:
+    from skimrank_engine.documents.source import Limits
+    from skimrank_engine.fast.calibration import Calibration, CalibrationError
+    from skimrank_engine.inputs.corpora import DocumentFiles
+    from skimrank_engine.inputs.queries import read_queries
+    from skimrank_engine.inputs.trec import read_qrels, read_run
+
+    from .reranker import Reranker
+
+__all__ = [
+    "Calibration",
+    "CalibrationError",
+    "DocumentFiles",
+    "IndexingError",
+    "Limits",
+    "OverloadedError",
+    "Part",
+    "Reranker",
+    "Result",
+    "SkimrankError",
+    "UnknownIdError",
+    "read_qrels",
+    "read_queries",
+    "read_run",
+]
+
+# Imported on first use: torch takes seconds to load, and `skimrank --help` must not wait for it.
+_LAZY = {
+    "Calibration": "skimrank_engine.fast.calibration",
+    "CalibrationError": "skimrank_engine.fast.calibration",
+    "DocumentFiles": "skimrank_engine.inputs.corpora",
+    "Limits": "skimrank_engine.documents.source",
+    "Reranker": "skimrank.reranker",
+    "read_qrels": "skimrank_engine.inputs.trec",
+    "read_queries": "skimrank_engine.inputs.queries",
+    "read_run": "skimrank_engine.inputs.trec",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'skimrank' has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name]), name)

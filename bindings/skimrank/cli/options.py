@@ -1,0 +1,78 @@
+"""`Reranker`'s arguments as flags, for every command that loads a model."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import Field, fields
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any, get_args
+
+import typer
+
+from skimrank_engine.settings import Settings
+
+if TYPE_CHECKING:
+    from ..reranker import Reranker
+
+Command = Callable[..., None]
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+Instruction = Annotated[str | None, typer.Option(help="Replaces the model's default instruction.")]
+
+
+def parse_size(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([KMGT])(I?))?B?", text.upper())):
+        raise typer.BadParameter(f"{text!r} is not a size such as 500MB or 8GiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " "))
+
+
+def parse_pair(text: str) -> tuple[str, Any]:
+    """The value is read as JSON where it is that, and is otherwise a string."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise typer.BadParameter(f"{text!r} is not NAME=VALUE")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
+
+
+def _flag(field: "Field[Any]") -> inspect.Parameter:
+    kind: Any = field.type
+    parsing: dict[str, Any] = {}
+    if field.name.endswith("_bytes"):
+        parsing = {"parser": parse_size, "metavar": "SIZE"}
+    elif Mapping[str, Any] in get_args(kind):
+        kind, parsing = list[str] | None, {"parser": parse_pair, "metavar": "NAME=VALUE"}
+    elif str in get_args(kind):  # typer takes no union of str and Path
+        kind = str | None
+    annotation = Annotated[kind, typer.Option(help=field.metadata["help"], **parsing)]
+    return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation)
+
+
+def model_flags(*only: str) -> Callable[[Command], Command]:
+    """Replaces a command's `settings` parameter with a flag for each field of `Settings`, or for `only` these."""
+    flags = [_flag(field) for field in fields(Settings) if not only or field.name in only]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_settings(**values: Any) -> None:
+            chosen = {flag.name: values.pop(flag.name) for flag in flags}
+            chosen |= {name: dict(pairs) for name, pairs in chosen.items() if isinstance(pairs, list)}
+            command(settings=Settings(**chosen), **values)
+
+        own = [
+            parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "settings"
+        ]
+        with_settings.__annotations__ = {parameter.name: parameter.annotation for parameter in own + flags}
+        with_settings.__signature__ = inspect.Signature(own + flags)  # type: ignore[attr-defined]
+        return with_settings
+
+    return decorate
+
+
+def load(settings: Settings, **more: Any) -> "Reranker":
+    from ..reranker import Reranker
+
+    return Reranker(**vars(settings), **more)

@@ -1,0 +1,49 @@
+"""Small random checkpoints, with weights large enough that every part of the model moves the score."""
+
+import copy
+
+import torch
+
+from skimrank_bench.random_model import SHAPES, random_model
+
+_TEXT = {"num_hidden_layers": 5, "hidden_size": 64, "intermediate_size": 96, "vocab_size": 1024, "head_dim": 32}
+
+
+def config(family, tied=None):
+    whole = copy.deepcopy(SHAPES["qwen3-vl-2b" if family == "qwen" else "smolvlm-256m"])
+    text, vision = whole["text_config"], whole["vision_config"]
+    text |= _TEXT
+    if family == "qwen":
+        text |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+        text["rope_parameters"] |= {"mrope_section": [6, 5, 5], "rope_theta": 1000.0}
+        vision |= {"depth": 4, "hidden_size": 48, "num_heads": 2, "intermediate_size": 64, "out_hidden_size": 64}
+        vision |= {"deepstack_visual_indexes": [0, 1, 2], "num_position_embeddings": 64}
+    else:
+        text |= {"num_attention_heads": 3, "num_key_value_heads": 1, "hidden_size": 48}
+        vision |= {"num_hidden_layers": 1, "hidden_size": 16, "num_attention_heads": 1, "intermediate_size": 32}
+    if tied is not None:
+        whole["tie_word_embeddings"] = text["tie_word_embeddings"] = tied
+    return whole
+
+
+def save_model(folder, whole, seed=0, **saving):
+    model = random_model(whole, folder, torch.float32, seed)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if weight.ndim > 1:
+                weight.normal_(0, weight[0].numel() ** -0.5)
+            else:
+                weight.normal_(0 if name.endswith("bias") else 1, 0.2)
+    model.save_pretrained(folder, **saving)
+    return folder
+
+
+def save_adapter(folder, model_folder, seed=1, **options):
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForImageTextToText
+
+    torch.manual_seed(seed)
+    targets = r".*(language|text)_model.*\.(q|k|v|o|gate|up|down)_proj"
+    lora = LoraConfig(**{"r": 8, "lora_alpha": 4, "target_modules": targets, "init_lora_weights": False} | options)
+    get_peft_model(AutoModelForImageTextToText.from_pretrained(model_folder), lora).save_pretrained(folder)
+    return folder
