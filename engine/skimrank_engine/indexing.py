@@ -41,7 +41,7 @@ class Indexer:
 
     def estimate(self, documents: Documents) -> Estimate:
         """Also checks the ids, and refuses what the disk cannot hold."""
-        count, sample = _survey(documents)
+        count, sample = survey(documents)
         candidates = [outcome for _, outcome in map(self._read, sample) if isinstance(outcome, Candidate)]
         scale, derived = count / max(len(sample), 1), 0
         for candidate in candidates:
@@ -122,7 +122,7 @@ class Indexer:
         return [use for key, use in wanted.items() if key in absent]
 
 
-def _survey(documents: Documents) -> tuple[int, list[tuple[str, Document]]]:
+def survey(documents: Documents) -> tuple[int, list[tuple[str, Document]]]:
     """The count and an even sample. Ids go into a temporary database, since there may be more than memory holds."""
     sample: list[tuple[str, Document]] = []
     count, chance = 0, random.Random(0)
