@@ -1,0 +1,1 @@
+"""Ranking quality on judged collections, with every system on the same candidates."""

@@ -1,0 +1,126 @@
+"""A whole run: every row of every workload, one at a time."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from skimrank_engine.devices import choose_placement
+from skimrank_engine.errors import SkimrankError, blame
+from skimrank_engine.settings import Settings
+
+from ..machine import describe_machine
+from ..text_models import TEXT_MODELS
+from .cached_transformers import time_transformers
+from .ceilings import measure_ceilings
+from .checkpoints import random_checkpoint
+from .indexing import time_our_indexing, time_transformers_indexing
+from .job import Job
+from .ours import fast_setting, time_ours
+from .plan import MADE_UP, OURS, Plan
+from .published import PUBLISHED, SOURCE
+from .rows import Row
+from .text_peers import time_text_peer
+from .timing import in_own_thread
+from .vllm_peer import time_stock_vllm
+from .workloads import make_workload
+
+INDEXING = ("indexing", "transformers-indexing")
+_NATIVE = ("exact", "fast", "cascade")
+_ON_OWN_THREAD: dict[str, Callable[[Job, Row], None]] = {
+    "transformers": time_transformers,
+    "transformers-compile": time_transformers,
+    "transformers-indexing": time_transformers_indexing,
+    **dict.fromkeys(TEXT_MODELS, time_text_peer),
+}
+_ON_THIS_THREAD = {"indexing": time_our_indexing, "stock-vllm": time_stock_vllm, **dict.fromkeys(OURS, time_ours)}
+
+
+@dataclass
+class Report:
+    model: str
+    weights: str
+    machine: dict[str, Any]
+    ceilings: dict[str, float]
+    setup: dict[str, Any]
+    rows: list[Row]
+    published: dict[str, Any]
+
+
+def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], object] = lambda _: None) -> Report:
+    """`settings` say how the model is loaded. The model is the plan's, and the store is the benchmark's own."""
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    placement = choose_placement(settings.device, settings.dtype, fp8=False)
+    plan, rows, ceilings = plan.completed(placement.on_gpu), [], {}
+    model, weights = str(plan.model), "random" if plan.random_weights else "real"
+    setup = {name: str(value) if isinstance(value, Path) else value for name, value in vars(plan).items()}
+    with nullcontext(plan.work_dir) if plan.work_dir else TemporaryDirectory(prefix="skimrank-bench-") as folder:
+        plan = replace(plan, work_dir=(work_dir := Path(folder)))
+        with blame(work_dir, OSError):
+            work_dir.mkdir(parents=True, exist_ok=True)
+        make = partial(random_checkpoint, model, work_dir, placement)
+        checkpoint = in_own_thread(placement, make) if plan.random_weights else model
+        setup["settings"] = {name: value for name, value in vars(settings).items() if value and name != "model"}
+        settings = replace(
+            settings, model=checkpoint, store=work_dir / "bench-store", text_as=settings.text_as or "pixels"
+        )
+        for kind in plan.workloads:
+            query_lengths = plan.query_tokens if kind in MADE_UP else plan.query_tokens[:1]
+            for candidates, tokens in product(plan.candidate_counts(kind, placement.on_gpu), query_lengths):
+                workload = make_workload(kind, settings, candidates, tokens, plan.repetitions or 1, plan.seed)
+                announce(f"{workload.name}: encoding")
+                job = Job(plan, workload)
+                ceilings = ceilings or in_own_thread(placement, partial(measure_ceilings, placement, job.cost.shape))
+                measured = list(_measure(job, weights, announce))
+                _compare(job, measured, ceilings)
+                rows += measured
+                setup["fast"] = str(fast_setting(job))
+    published = {"source": SOURCE, "rows": [row._asdict() for row in PUBLISHED]}
+    return Report(model, weights, describe_machine(placement), ceilings, setup, rows, published)
+
+
+def _measure(job: Job, weights: str, announce: Callable[[str], object]) -> Iterator[Row]:
+    for name in dict.fromkeys(job.plan.rows):
+        tiers = job.plan.tiers if name in _NATIVE else job.plan.tiers[:1] if name in OURS else [None]
+        for system, tier in product(INDEXING if name == "indexing" else [name], tiers):
+            announce(f"{job.workload.name}: {system}" + (f" from {tier}" if tier else ""))
+            row = Row(job.workload.name, system, weights, tier)
+            try:
+                if system in _ON_OWN_THREAD:
+                    in_own_thread(job.placement, partial(_ON_OWN_THREAD[system], job, row))
+                else:
+                    _ON_THIS_THREAD[system](job, row)
+            except Exception as error:  # a peer can fail in any way, and the other rows still count
+                if system in _NATIVE:
+                    raise
+                cause = next(iter(str(error).strip().splitlines()), "")
+                cause = cause if isinstance(error, SkimrankError) else f"{type(error).__name__}: {cause}"
+                row = Row(job.workload.name, system, weights, note=f"not run: {cause}")
+            yield row
+
+
+def _compare(job: Job, rows: list[Row], ceilings: dict[str, float]) -> None:
+    """The figures that take more than one measurement."""
+    named = {row.system: row for row in reversed(rows)}
+    for row in rows:
+        if row.system in INDEXING:
+            row.speedup = _ratio(row.wall_pps, getattr(named.get(INDEXING[1]), "wall_pps", None))
+            continue
+        rate = "forward_pps" if row.forward_pps else "wall_pps"
+        row.speedup = _ratio(getattr(row, rate), getattr(named.get("transformers"), rate, None))
+        ceiling = ceilings.get("fp8_matrix_tflops" if row.system.endswith("fp8") else "matrix_tflops")
+        row.share_of_matrix_rate = _ratio(row.tflops_per_second, ceiling)
+        tower = named.get({"exact": INDEXING[0], "transformers": INDEXING[1]}.get(row.system.partition("-")[0], ""))
+        if row.forward_pps and tower and tower.forward_pps and tower.tokens:
+            row.with_vision_pps = 1 / (1 / row.forward_pps + job.visual_tokens / tower.tokens / tower.forward_pps)
+
+
+def _ratio(value: float | None, other: float | None) -> float | None:
+    return value / other if value and other else None

@@ -1,0 +1,56 @@
+"""The most that the device can do, measured on the decoder's own matrix shapes."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+
+from skimrank_engine.devices import Placement
+from skimrank_engine.models.shape import DecoderShape
+from skimrank_kernels.linear import linear
+
+from .timing import Stopwatch
+
+_CALLS = 10
+
+
+def measure_ceilings(placement: Placement, shape: DecoderShape) -> dict[str, float]:
+    """Each matrix rate is the best of any shape and kernel, so that a share of it is never flattering."""
+    rates: dict[str, float] = {}
+    rows = 16_384 if placement.on_gpu else 1_024
+    qkv = (shape.heads + 2 * shape.kv_heads) * shape.head_dim
+    for inputs, outputs in ((shape.hidden, qkv), (shape.hidden, 2 * shape.mlp), (shape.mlp, shape.hidden)):
+        x, weight = (
+            torch.randn(size, inputs, device=placement.device, dtype=placement.dtype) for size in (rows, outputs)
+        )
+        products: list[tuple[str, Callable[[], object]]] = [
+            ("matrix_tflops", partial(F.linear, x, weight)),
+            ("matrix_tflops", partial(linear(weight), x)),
+        ]
+        if has_fp8(placement):
+            operands = x.to(torch.float8_e4m3fn), weight.to(torch.float8_e4m3fn).T
+            scales = (torch.ones(size, device=placement.device) for size in ((rows, 1), (1, outputs)))
+            product = partial(torch._scaled_mm, *operands, *scales, out_dtype=torch.bfloat16, use_fast_accum=True)
+            products.append(("fp8_matrix_tflops", product))
+        for name, call in products:
+            rates[name] = max(rates.get(name, 0), 2 * rows * inputs * outputs / _best_seconds(placement, call) / 1e12)
+    if placement.on_gpu:
+        pinned = torch.empty(1 << 28, dtype=torch.int8, pin_memory=True)
+        copy = partial(pinned.to, placement.device, non_blocking=True)
+        rates["bus_gb_per_second"] = len(pinned) / _best_seconds(placement, copy) / 1e9
+    return rates
+
+
+def has_fp8(placement: Placement) -> bool:
+    return placement.on_gpu and torch.cuda.get_device_capability(placement.device) >= (8, 9)
+
+
+def _best_seconds(placement: Placement, call: Callable[[], object]) -> float:
+    times = []
+    for _ in range(4):
+        with (watch := Stopwatch(placement)):
+            for _ in range(_CALLS):
+                call()
+        times.append(watch.seconds() / _CALLS)
+    return min(times)

@@ -1,0 +1,26 @@
+"""Random weights at a model's true shape, so that the benchmark needs no download."""
+
+from pathlib import Path
+
+from skimrank_engine.devices import Placement
+from skimrank_engine.errors import SkimrankError
+from skimrank_engine.hashing import digest
+from skimrank_engine.settings import DEFAULT_MODEL
+
+from ..random_model import SHAPES, random_model
+from .plan import SMALL_MODEL
+
+_SHAPE_OF = {DEFAULT_MODEL: "qwen3-vl-2b", SMALL_MODEL: "smolvlm-256m"}
+
+
+def random_checkpoint(model: str, work_dir: Path, placement: Placement) -> Path:
+    """One that an earlier run left in `work_dir` is used again."""
+    if (name := _SHAPE_OF.get(model, model)) not in SHAPES:
+        raise SkimrankError(f"{model}: random weights come in the shapes of {', '.join([*_SHAPE_OF, *SHAPES])}")
+    folder = work_dir / f"{name}-{digest(SHAPES[name], placement.dtype_name)[:8]}"
+    if not folder.exists():
+        partial = folder.with_name(folder.name + ".partial")
+        with placement.device:
+            random_model(SHAPES[name], partial, placement.dtype).save_pretrained(partial)
+        partial.rename(folder)
+    return folder

@@ -1,0 +1,67 @@
+"""A workload, indexed: the very pairs that skimrank scores, for peers to score too."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from skimrank import Reranker, Result
+from skimrank_engine.backends.interface import Pair
+from skimrank_engine.corpus import Use
+from skimrank_engine.fast.readout import Readout
+from skimrank_engine.scoring import with_blank
+
+from ..flops import Cost
+from .plan import Plan
+from .workloads import Request, Workload
+
+
+class Job:
+    def __init__(self, plan: Plan, workload: Workload) -> None:
+        self.plan, self.workload = plan, workload
+        # With no GPU tier the visual tokens stay on the host, and count towards no row's peak memory.
+        with self.open(gpu_cache_bytes=0) as reranker:
+            reranker.index(workload.documents)
+            model = reranker.engine.model
+            self.placement, self.profile, self.prompter = model.placement, model.profile, model.prompter
+            self.windower = reranker.engine.corpus.windower
+            self.warm_up, *self.timed = (
+                [pair for batch in pair_batches(reranker, request, None) for pair in batch]
+                for request in (workload.warm_up, *workload.timed)
+            )
+            last = workload.timed[-1]
+            self.reference = part_logits(reranker.rank(last.query, ids=last.ids))
+        self.cost = Cost(self.profile.files.read_json("config.json"))
+        self.lengths = [pair_length(pair) for pairs in self.timed for pair in pairs]
+        self.visual_tokens = sum(pair.window.cells.shape[1] for pairs in self.timed for pair in pairs) / workload.pairs
+
+    def open(self, **changes: Any) -> Reranker:
+        return Reranker(**vars(replace(self.workload.settings, **changes)))
+
+
+def pair_batches(reranker: Reranker, request: Request, readout: Readout | None) -> list[list[Pair]]:
+    """As `rank` cuts them."""
+    engine = reranker.engine
+    prompt = engine.scorer.prompt(request.query, None, readout)
+    room = engine.scorer.stable_room(prompt.room) if readout else prompt.room
+    uses = [
+        Use(candidate, window)
+        for candidate in engine.corpus.stored(request.ids)
+        for window in candidate.outline.windows(room, engine.model.profile.cuts)
+    ]
+    setting, instruction = (readout.setting, readout.instruction) if readout else (None, "")
+    work = engine.scorer.pair_batches(prompt, uses, setting, instruction, engine.batch_tokens)
+    return [pairs for pairs, _ in (with_blank(prompt, work) if readout and readout.blank_weight else work)]
+
+
+def pair_length(pair: Pair) -> int:
+    return len(pair.prompt.head) + len(pair.window.ids) + len(pair.prompt.tail)
+
+
+def part_logits(results: Sequence[Result]) -> list[float]:
+    """One for each window, in the request's order."""
+    return [part.logit for result in sorted(results, key=lambda result: result.index) for part in result.parts]
+
+
+def stored_bytes(pairs: Iterable[Pair]) -> int:
+    entries = (entry for pair in pairs for entry in ([pair.prefix] if pair.prefix else pair.features))
+    return sum(tensor.nbytes for entry in entries for tensor in entry.tensors)

@@ -1,0 +1,131 @@
+"""skimrank's rows: the forward pass alone, and `Reranker.rank` by wall clock."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+from skimrank import Reranker
+from skimrank_engine.backends.interface import Pair
+from skimrank_engine.backends.native import Exit, NativeBackend
+from skimrank_engine.errors import SkimrankError
+from skimrank_engine.extras import require
+from skimrank_engine.fast.prefixes import kept_tokens
+from skimrank_engine.fast.readout import Readout, Setting
+from skimrank_engine.models.shape import DecoderShape
+from skimrank_engine.settings import Mode
+
+from .ceilings import has_fp8
+from .job import Job, pair_batches, part_logits, stored_bytes
+from .rows import Row
+from .timing import Stopwatch, clocked, peak_memory
+
+_BUDGETS = {"gpu": {}, "host": {"gpu_cache_bytes": 0}, "disk": {"gpu_cache_bytes": 0, "host_cache_bytes": 0}}
+_CALIBRATION_CANDIDATES = 4
+
+
+def time_ours(job: Job, row: Row) -> None:
+    name, _, variant = row.system.partition("-")
+    mode, pairs = cast(Mode, name), job.workload.pairs
+    changes: dict[str, Any] = {"fp8": True} if variant == "fp8" else {}
+    if variant == "fp8" and not has_fp8(job.placement):
+        raise SkimrankError("FP8 needs an Ada or Hopper GPU, or newer")
+    if variant == "vllm":
+        require("vllm", "vllm")
+    if mode != "exact":
+        _calibrate(job, changes)
+    if variant == "vllm":
+        changes = {"backend": "vllm", "vllm_options": job.plan.vllm_options}
+    with peak_memory(job.placement) as peak, job.open(**changes | _BUDGETS[str(row.tier)]) as reranker:
+        reranker.warm_up(mode)
+        # Brings every document to its tier, and then runs a request of the timed size.
+        reranker.rank(job.workload.spare_queries[1], ids=list(job.workload.documents), mode=mode)
+        if job.placement.on_gpu:
+            reranker.rank(job.workload.warm_up.query, ids=job.workload.warm_up.ids, mode=mode)
+        _time_rank(job, row, reranker, mode)
+        row.set_cost(job.cost, job.lengths, pairs)
+        if variant == "vllm":
+            return
+        row.peak_bytes = peak()
+        if mode != "cascade":
+            _time_forward(job, row, reranker, reranker.engine.readouts.require(None) if mode == "fast" else None)
+
+
+def fast_setting(job: Job) -> Setting:
+    """Unless told: 16 layers of Qwen3-VL-2B's 28, and 12 of SmolVLM's 30."""
+    depth = job.plan.depth or min(12 if job.profile.page.tile else 16, job.cost.shape.layers)
+    return Setting("document-first", depth, job.plan.keep)
+
+
+def _calibrate(job: Job, changes: dict[str, Any]) -> None:
+    """Speed does not depend on the readout's values, so the smallest calibration serves."""
+    setting, workload = fast_setting(job), job.workload
+    with job.open(**changes) as reranker:
+        if not (readout := reranker.engine.readouts.find(None)) or readout.setting != setting:
+            queries = {query: query for query in workload.spare_queries}
+            candidates = dict.fromkeys(list(workload.documents)[:_CALIBRATION_CANDIDATES], 0.0)
+            run = dict.fromkeys(queries, candidates)
+            reranker.calibrate(queries, run=run, order=setting.order, depth=setting.depth, keep=setting.keep)
+        reranker.index(workload.documents)
+
+
+def _time_rank(job: Job, row: Row, reranker: Reranker, mode: Mode) -> None:
+    hits, latencies = reranker.engine.tiers.hits, []
+    hits.clear()
+    for query, ids in job.workload.timed:
+        if row.tier == "disk":
+            _drop_page_cache(Path(str(job.workload.settings.store)))
+        results, seconds = clocked(partial(reranker.rank, query, ids=ids, mode=mode))
+        latencies.append(seconds)
+    row.set_wall(latencies, job.workload.pairs)
+    if mode == "exact":
+        row.set_difference(part_logits(results), job.reference)
+    if elsewhere := hits.total() - hits[str(row.tier)]:
+        row.note = f"{elsewhere / hits.total():.0%} of the reads did not come from this tier"
+
+
+def _time_forward(job: Job, row: Row, reranker: Reranker, readout: Readout | None) -> None:
+    """Only on the nearest tier: the forward pass is the same wherever its inputs came from."""
+    engine, pairs = reranker.engine, job.workload.pairs
+    ending, watch = cast(NativeBackend, engine.backend).exit(readout), Stopwatch(job.placement)
+    flops = size = 0.0
+    for request in job.workload.timed:
+        batches = pair_batches(reranker, request, readout)
+        whole = [pair for batch in batches for pair in batch]
+        flops, size = flops + executed_flops(job.cost.shape, whole, readout), size + stored_bytes(whole)
+        if row.tier == job.plan.tiers[0]:
+            seconds = engine.scheduler.call(partial(_forward, ending, batches, watch))
+    if row.tier == job.plan.tiers[0]:
+        row.set_forward(seconds, flops, pairs)
+    row.stored_bytes = size / pairs
+    row.read_gb_per_second = row.stored_bytes * (row.wall_pps or 0) / 1e9
+
+
+def _forward(ending: Exit, batches: Sequence[Sequence[Pair]], watch: Stopwatch) -> float:
+    for batch in batches:
+        packed = ending.pack(batch)
+        with watch:
+            ending.forward(packed)
+    return watch.seconds()
+
+
+def executed_flops(shape: DecoderShape, pairs: Sequence[Pair], readout: Readout | None) -> float:
+    """For one query. `exact` runs the prompt's head once; `fast` runs only the tails."""
+    head, tail = len(pairs[0].prompt.head), len(pairs[0].prompt.tail)
+    if readout:
+        depth, keep = readout.setting.depth, readout.setting.keep
+        return sum(shape.executed_flops(tail, head + kept_tokens(pair.window, keep), depth, tail) for pair in pairs)
+    own = sum(shape.executed_flops(len(pair.window.ids) + tail, head, shape.layers, 1) for pair in pairs)
+    return own + shape.executed_flops(head, 0, shape.layers, 0)
+
+
+def _drop_page_cache(folder: Path) -> None:
+    """Otherwise the disk tier would be timed from the kernel's copy in memory. SQLite's files are left alone, since
+    closing one would release this process's locks on it."""
+    if hasattr(os, "posix_fadvise"):
+        for path in folder.glob("*/**/*"):
+            if path.is_file():
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -1,0 +1,84 @@
+"""Peers that pad their batches: sorted by length, at whichever batch size is fastest."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from ..flops import Cost
+from .job import Job
+from .rows import Row
+from .timing import Stopwatch, clocked
+
+T = TypeVar("T")
+T_contra = TypeVar("T_contra", contravariant=True)
+
+_SIZES = (1, 2, 4, 8, 12, 16, 25, 34, 50, 64, 100, 128, 256)
+# The search ends at a size that takes this many times as long as the best so far.
+_CLEARLY_SLOWER = 1.25
+
+
+class Peer(Protocol[T_contra]):
+    cost: Cost
+
+    def length(self, item: T_contra) -> int: ...
+
+    def collate(self, items: Sequence[T_contra]) -> Any:
+        """A batch on the device. This is left out of the forward time."""
+
+    def forward(self, batch: Any) -> Tensor:
+        """One score an item."""
+
+
+class Runner(Generic[T]):
+    def __init__(self, job: Job, peer: Peer[T]) -> None:
+        self._job, self._peer = job, peer
+
+    def measure(self, row: Row, warm_up: Sequence[T], timed: Sequence[Sequence[T]]) -> list[float]:
+        """Fills in the row, and returns the last request's scores."""
+        job, peer, watch = self._job, self._peer, Stopwatch(self._job.placement)
+        row.batch_size = size = best_batch_size(job, len(warm_up), partial(self._score, warm_up))
+        outcomes = [clocked(partial(self._score, items, size, watch)) for items in timed]
+        padded = sum(
+            len(batch) * peer.cost.true_flops(peer.length(items[batch[0]]))
+            for items in timed
+            for batch in self._batches(items, size)
+        )
+        row.set_cost(peer.cost, [peer.length(item) for items in timed for item in items], job.workload.pairs)
+        row.set_forward(watch.seconds(), padded, job.workload.pairs)
+        row.set_wall([seconds for _, seconds in outcomes], job.workload.pairs)
+        return outcomes[-1][0]
+
+    def _batches(self, items: Sequence[T], size: int) -> list[list[int]]:
+        order = sorted(range(len(items)), key=lambda index: -self._peer.length(items[index]))
+        return [order[first : first + size] for first in range(0, len(order), size)]
+
+    def _score(self, items: Sequence[T], size: int, watch: Stopwatch) -> list[float]:
+        groups = self._batches(items, size)
+        batches = [self._peer.collate([items[index] for index in group]) for group in groups]
+        with watch:
+            outputs = [self._peer.forward(batch) for batch in batches]
+        scores = dict(zip((index for group in groups for index in group), torch.cat(outputs).tolist(), strict=True))
+        return [scores[index] for index in range(len(items))]
+
+
+def best_batch_size(job: Job, count: int, run: Callable[[int, Stopwatch], object]) -> int:
+    """`run` does `count` items at a batch size. Each size's first run is a warm-up."""
+    sizes = sorted(job.plan.batch_sizes) or sorted({math.ceil(count / math.ceil(count / size)) for size in _SIZES})
+    times: dict[int, float] = {}
+    for size in sizes:
+        watches = [Stopwatch(job.placement) for _ in range(3 if job.placement.on_gpu else 2)]
+        try:
+            for watch in watches[: 1 if len(sizes) == 1 else None]:
+                run(size, watch)
+        except torch.OutOfMemoryError:
+            if not times:
+                raise
+            break
+        times[size] = min(watch.seconds() for watch in watches[1:])
+        if times[size] > _CLEARLY_SLOWER * min(times.values()):
+            break
+    return min(times, key=times.__getitem__)

@@ -1,0 +1,72 @@
+"""What a run of the speed benchmark measures. Whatever is left open gets a default that suits the device."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from skimrank_engine.errors import SkimrankError
+from skimrank_engine.settings import DEFAULT_MODEL, check_range
+
+from ..text_models import TEXT_MODELS
+
+SMALL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+MADE_UP = ("passages", "pages", "long")
+QUERY_TOKENS = 30
+TIERS = ("gpu", "host", "disk")
+
+OURS = ("exact", "fast", "cascade", "exact-fp8", "fast-fp8", "exact-vllm", "fast-vllm")
+ROWS = (*OURS, "transformers", "transformers-compile", "stock-vllm", "indexing", *TEXT_MODELS)
+_CPU_ROWS = ("exact", "fast", "transformers", "indexing", "ms-marco-MiniLM-L6-v2")
+_PAPER_PEERS = ("Qwen3-Reranker-4B", "bge-reranker-v2-gemma", "LAMAR-600m", "zerank-2")
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: str | None = None
+    random_weights: bool = False
+    paper: bool = False  # RenderRank's protocol
+    workloads: Sequence[str] = ()
+    rows: Sequence[str] = ()
+    tiers: Sequence[str] = ()
+    candidates: Sequence[int] = ()
+    query_tokens: Sequence[int] = ()
+    batch_sizes: Sequence[int] = ()  # for peers; with none, each one's best is searched for
+    repetitions: int | None = None
+    depth: int | None = None
+    keep: float = 0.5
+    seed: int = 0
+    vllm_options: Mapping[str, Any] = field(default_factory=dict)
+    work_dir: Path | None = None
+
+    def __post_init__(self) -> None:
+        for name, chosen, known in (("row", self.rows, ROWS), ("tier", self.tiers, TIERS)):
+            if unknown := [value for value in chosen if value not in known]:
+                raise SkimrankError(f"unknown {name} {unknown[0]!r}; choose among {', '.join(known)}")
+        if absent := [name for name in self.workloads if name not in MADE_UP and not Path(name).is_dir()]:
+            raise SkimrankError(f"workload {absent[0]!r} is not a folder, nor one of {', '.join(MADE_UP)}")
+        for name in ("candidates", "query_tokens", "batch_sizes"):
+            check_range(name, min(getattr(self, name), default=None), 1)
+        check_range("repetitions", self.repetitions, 1, 10_000)
+        check_range("depth", self.depth, 1)
+        check_range("keep", self.keep, 0.01, 1)
+
+    def completed(self, on_gpu: bool) -> "Plan":
+        if "gpu" in self.tiers and not on_gpu:
+            raise SkimrankError("the gpu tier needs a CUDA device")
+        rows = [row for row in ROWS if row != "cascade"] if on_gpu else _CPU_ROWS
+        tiers = TIERS if on_gpu else TIERS[1:]
+        return replace(
+            self,
+            model=self.model or (DEFAULT_MODEL if on_gpu or self.paper else SMALL_MODEL),
+            workloads=self.workloads or (MADE_UP if on_gpu and not self.paper else MADE_UP[:1]),
+            rows=self.rows or (("exact", "transformers", "indexing", *_PAPER_PEERS) if self.paper else rows),
+            tiers=sorted(set(self.tiers), key=TIERS.index) or (tiers[:1] if self.paper else tiers),
+            query_tokens=self.query_tokens or (QUERY_TOKENS,),
+            repetitions=self.repetitions or (10 if on_gpu else 3),
+        )
+
+    def candidate_counts(self, workload: str, on_gpu: bool) -> Sequence[int]:
+        full = on_gpu or self.paper
+        usual = {"pages": 20 if full else 8, "long": 20 if full else 2}.get(workload, 100 if full else 16)
+        return self.candidates or (usual,)

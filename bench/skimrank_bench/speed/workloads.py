@@ -1,0 +1,133 @@
+"""Documents and queries to time. Made-up ones are sized in the model's own tokens, and vary with the seed."""
+
+import math
+import random
+from dataclasses import dataclass, replace
+from itertools import accumulate, islice, pairwise
+from typing import NamedTuple
+
+from PIL import Image
+
+from skimrank_engine.documents.drawing import draw_text
+from skimrank_engine.documents.geometry import PageFormat, Size
+from skimrank_engine.documents.source import Document
+from skimrank_engine.documents.typesetting import lines
+from skimrank_engine.errors import SkimrankError
+from skimrank_engine.fast.lists import LEAST_QUERIES
+from skimrank_engine.models.profile import load_profile
+from skimrank_engine.models.prompts import Prompter
+from skimrank_engine.settings import Settings
+
+from ..datasets import Dataset
+from ..random_model import random_text
+from .plan import MADE_UP, QUERY_TOKENS
+
+PASSAGE_TOKENS = 290
+# A pair's mean tokens, and how far a document's length may lie from the mean, as a share of it.
+_TEXTS = {"passages": (PASSAGE_TOKENS, 0.6), "long": (4000, 0.3)}
+_PAGE_TOKENS = (1260, 1800)
+
+
+class Request(NamedTuple):
+    query: str
+    ids: list[str]
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    kind: str  # one of `MADE_UP`, or "dataset"
+    settings: Settings
+    documents: dict[str, Document]
+    timed: list[Request]
+    spare_queries: list[str]  # for warming up and calibrating, and never timed
+
+    @property
+    def warm_up(self) -> Request:
+        return Request(self.spare_queries[0], self.timed[0].ids)
+
+    @property
+    def pairs(self) -> int:
+        return sum(len(request.ids) for request in self.timed)
+
+
+def make_workload(
+    kind: str, settings: Settings, candidates: int, query_tokens: int, repetitions: int, seed: int
+) -> Workload:
+    profile = load_profile(settings)
+    prompter, page, chance = Prompter(profile), profile.description.page, random.Random(f"{kind} {seed}")
+    count = max(candidates, 2)  # calibration needs two
+    queries = _queries(prompter, query_tokens, repetitions + LEAST_QUERIES, random.Random(seed))
+    if kind not in MADE_UP:
+        return _from_dataset(Dataset(kind), settings, count, repetitions, queries[repetitions:], chance)
+    made: list[Document]
+    if kind == "pages":
+        made = [_page(int(tokens), page, chance) for tokens in _spread(*_PAGE_TOKENS, count, chance)]
+        if not page.tile and not settings.max_pixels:
+            settings = replace(settings, max_pixels=_PAGE_TOKENS[1] * page.cell**2)
+    else:
+        # Sized for the usual query and font, so that another query length or font size reads the same documents.
+        usual = prompter.prompt(_queries(prompter, QUERY_TOKENS, 1, chance)[0], None, profile.order)
+        markers = len(prompter.image_open) + len(prompter.image_close)
+        mean, spread = _TEXTS[kind]
+        mean -= len(usual.head) + len(usual.tail)
+        unit = page.tile or page.cell
+        unit_tokens = page.text_side * unit / page.cell**2 + markers * unit / page.text_side
+        units = _spread(mean * (1 - spread) / unit_tokens, mean * (1 + spread) / unit_tokens, count, chance)
+        # Rounding the running total keeps the mean, even in units as coarse as a tile.
+        ends = map(round, accumulate(units, initial=0))
+        made = [_text((page.text_side, unit * max(end - start, 1)), page, chance) for start, end in pairwise(ends)]
+    documents = {f"{kind}-{seed}-{count}-{number}": document for number, document in enumerate(made)}
+    timed = [Request(query, chance.sample(list(documents)[:candidates], candidates)) for query in queries[:repetitions]]
+    name = f"{candidates} {kind}" + (f", {query_tokens} query tokens" if query_tokens != QUERY_TOKENS else "")
+    return Workload(name, kind, settings, documents, timed, queries[repetitions:])
+
+
+def _from_dataset(
+    dataset: Dataset, settings: Settings, candidates: int, repetitions: int, spare: list[str], chance: random.Random
+) -> Workload:
+    distinct = list({query: id_ for id_, query in dataset.queries.items()}.values())
+    if len(distinct) < repetitions:
+        raise SkimrankError(f"{dataset.name}: {repetitions} repetitions need as many queries; it has {len(distinct)}")
+    queries = {id_: dataset.queries[id_] for id_ in chance.sample(distinct, repetitions)}
+    run = dataset.bm25(queries, candidates)
+    items = dataset.items({id_ for scores in run.values() for id_ in scores})
+    documents = {id_: item.document for id_, item in items.items()}
+    timed = [Request(query, list(run[id_])) for id_, query in queries.items()]
+    return Workload(f"top {candidates} of {dataset.name}", "dataset", settings, documents, timed, spare)
+
+
+def _spread(low: float, high: float, count: int, chance: random.Random) -> list[float]:
+    """One draw from each of `count` equal steps, so that the seed moves every length but hardly their mean."""
+    return [low + (high - low) * (step + chance.random()) / count for step in chance.sample(range(count), count)]
+
+
+def _queries(prompter: Prompter, tokens: int, count: int, chance: random.Random) -> list[str]:
+    """Distinct, of two words or more. `tokens` is all that `fast` runs for a pair: the query and the prompt's end."""
+    queries: dict[str, None] = {}
+    while len(queries) < count:
+        query, misses = random_text(2, chance), 0
+        while misses < 20:
+            longer = f"{query} {random_text(1, chance)}"
+            if len(prompter.prompt(longer, None, "document-first").tail) <= tokens:
+                query = longer
+            else:
+                misses += 1
+        queries[query] = None
+    return list(queries)
+
+
+def _text(size: Size, page: PageFormat, chance: random.Random) -> str:
+    """As many words as fill this size."""
+    width, count = size[0], size[1] // page.line_height
+    text = random_text(int(count * width / page.font_pixels), chance)
+    return text[: list(islice(lines(text, page.font_pixels, width), count))[-1].end]
+
+
+def _page(tokens: int, page: PageFormat, chance: random.Random) -> Image.Image:
+    """In A4's proportions. A model that reads tiles shrinks it to its own budget."""
+    columns = round(math.sqrt(tokens / math.sqrt(2)))
+    rows = max(tokens // columns, math.ceil(_PAGE_TOKENS[0] / columns))
+    cell = 32 if page.tile else page.cell
+    size = columns * cell, rows * cell
+    return draw_text(_text(size, page, chance), size, page)
