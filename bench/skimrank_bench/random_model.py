@@ -90,7 +90,15 @@ _CONTROL_TOKENS = {
         "<global-img>": None,
         "<image>": "image_token_id",
     },
+    "glm4v": {
+        "<|endoftext|>": None,
+        **dict.fromkeys(["[gMASK]", "<sop>", "<|user|>", "<|assistant|>", "<think>", "</think>", "<answer>"]),
+        "<|begin_of_image|>": "image_start_token_id",
+        "<|end_of_image|>": "image_end_token_id",
+        "<|image|>": "image_token_id",
+    },
 }
+_CONTROL_TOKENS["qwen2_5_vl"] = _CONTROL_TOKENS["qwen3_vl"]
 _PREPROCESSOR = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 
 # Each is one token after a space, so a text's length in tokens is its length in words.
@@ -129,7 +137,7 @@ def _tokenizer(config: dict[str, Any]) -> Tokenizer:
     frames = [side for frame in style.frames.values() for side in frame]
     trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False)
     tokenizer.train_from_iterator(
-        [*frames, style.instruction, style.before_text, *style.answers, " ".join(["", *WORDS])], trainer
+        [*frames, style.instruction, style.before_text, *style.answers, "Yes", "No", " ".join(["", *WORDS])], trainer
     )
     tokenizer.add_special_tokens(list(_CONTROL_TOKENS[config["model_type"]]))
     return tokenizer
