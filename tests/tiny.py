@@ -9,6 +9,19 @@ from skimrank_bench.random_model import SHAPES, random_model
 _TEXT = {"num_hidden_layers": 5, "hidden_size": 64, "intermediate_size": 96, "vocab_size": 1024, "head_dim": 32}
 
 
+def library_config(family):
+    """Qwen2.5-VL and GLM-4.1V, with their real counts of query heads to a KV head."""
+    glm = family == "glm4v"
+    heads = 16 if glm else 7
+    rope = {"rope_type": "default", "rope_theta": 1000.0, "mrope_section": [2, 1, 1] if glm else [2, 3, 3]}
+    text = _TEXT | {"hidden_size": 16 * heads, "num_attention_heads": heads, "num_key_value_heads": 1, "head_dim": 16}
+    text |= {"rope_parameters": rope | ({"partial_rotary_factor": 0.5} if glm else {})}
+    text |= {"rms_norm_eps": 1e-5, "max_position_embeddings": 32768, "bos_token_id": None, "eos_token_id": None}
+    vision = {"depth": 2, "hidden_size": 32, "num_heads": 2, "intermediate_size": 48, "out_hidden_size": 16 * heads}
+    vision |= {"patch_size": 14, "spatial_merge_size": 2} | ({} if glm else {"fullatt_block_indexes": [1]})
+    return {"model_type": family, "tie_word_embeddings": False, "text_config": text, "vision_config": vision}
+
+
 def config(family, tied=None):
     whole = copy.deepcopy(SHAPES["qwen3-vl-2b" if family == "qwen" else "smolvlm-256m"])
     text, vision = whole["text_config"], whole["vision_config"]

@@ -3,7 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from skimrank_engine.errors import IndexingError, OverloadedError, SkimrankError, UnknownIdError
+from skimrank_engine.errors import (
+    IndexingError,
+    NotFiniteError,
+    OverloadedError,
+    SkimrankError,
+    StoreError,
+    UnknownIdError,
+)
 from skimrank_engine.results import Part, Result
 
 if TYPE_CHECKING:
@@ -21,11 +28,13 @@ __all__ = [
     "DocumentFiles",
     "IndexingError",
     "Limits",
+    "NotFiniteError",
     "OverloadedError",
     "Part",
     "Reranker",
     "Result",
     "SkimrankError",
+    "StoreError",
     "UnknownIdError",
     "read_qrels",
     "read_queries",

@@ -1,12 +1,12 @@
 """From ids and inline documents to candidates whose windows are known."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 from .documents.plan import plan_document
 from .documents.source import Document, Limits, Source, document_name, read_source
-from .errors import SkimrankError, blame
+from .errors import SkimrankError, StoreError, blame
 from .hashing import digest
 from .layout import Layout
 from .models.model import Model
@@ -63,10 +63,10 @@ class Corpus:
         self.cache_bytes = min(cache_bytes, _OUTLINE_CACHE_BYTES)
         self._outlines: Lru[Outline] = Lru(self.cache_bytes)
 
-    def inline(self, documents: Sequence[Document]) -> list[Candidate]:
+    def inline(self, documents: Sequence[Document]) -> Iterator[Candidate]:
         if isinstance(documents, str | bytes) or not isinstance(documents, Collection) or isinstance(documents, dict):
             raise SkimrankError(f"documents must be a list; got {type(documents).__name__}")
-        return [self.read(document, document_name(document, f"document {n}")) for n, document in enumerate(documents)]
+        return (self.read(document, document_name(document, f"document {n}")) for n, document in enumerate(documents))
 
     def read(self, document: Document, name: str, id_: str | None = None) -> Candidate:
         source = read_source(document, name, self.limits)
@@ -91,7 +91,7 @@ class Corpus:
 
     def stored_source(self, key: str, name: str) -> Source:
         if (source := self.store.catalogue.source(key)) is None:
-            raise SkimrankError(f"{name}: its stored copy is damaged or was just removed; index it again")
+            raise StoreError(f"{name}: its stored copy is damaged or was just removed; index it again")
         return source
 
     def forget(self, sources: Collection[str]) -> None:

@@ -13,6 +13,7 @@ from .settings import Dtype
 class Placement:
     device: torch.device
     dtype: torch.dtype
+    fp8: bool = False  # for the decoder's products
 
     @property
     def on_gpu(self) -> bool:
@@ -48,7 +49,7 @@ class Placement:
         return wait
 
 
-def choose_placement(device: str | None, dtype: Dtype | None) -> Placement:
+def choose_placement(device: str | None, dtype: Dtype | None, fp8: bool) -> Placement:
     with blame(f"device {device!r}", RuntimeError):
         chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if chosen.type == "cuda":
@@ -57,7 +58,13 @@ def choose_placement(device: str | None, dtype: Dtype | None) -> Placement:
         chosen = torch.device("cuda", torch.cuda.current_device() if chosen.index is None else chosen.index)
     elif chosen.type != "cpu":
         raise SkimrankError(f"device {device!r}: only cpu and cuda are supported")
-    return Placement(chosen, getattr(torch, dtype or ("bfloat16" if _multiplies_bfloat16(chosen) else "float32")))
+    if (
+        fp8
+        and chosen.type == "cuda"
+        and (torch.cuda.get_device_capability(chosen) < (8, 9) or dtype not in (None, "bfloat16"))
+    ):
+        raise SkimrankError("fp8 needs an Ada, Hopper or later GPU, and dtype bfloat16")
+    return Placement(chosen, getattr(torch, dtype or ("bfloat16" if _multiplies_bfloat16(chosen) else "float32")), fp8)
 
 
 def _multiplies_bfloat16(device: torch.device) -> bool:

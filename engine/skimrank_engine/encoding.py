@@ -5,15 +5,16 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .corpus import Candidate, Corpus, Use
 from .documents.plan import Sheet, draw_sheets
-from .errors import SkimrankError, blame
+from .errors import NotFiniteError, SkimrankError, blame
 from .hashing import digest
 from .models.model import Model
-from .models.vision import Pixels, cut_patches
+from .models.patches import Pixels, cut_patches
 from .scheduler import Scheduler, Stage
 from .settings import VisualTokens
 from .store.entry import Entry
@@ -46,7 +47,7 @@ class Encoder:
         description = self._model.description
         hidden = description.decoder.hidden
         vector = hidden + 4 if self._precision == "int8" else hidden * self._model.placement.dtype.itemsize
-        return self._corpus.windower.visual_tokens(sheet) * (len(description.vision.mergers) * vector + 4)
+        return self._corpus.windower.visual_tokens(sheet) * (description.vision.taps * vector + 4)
 
     def wanted(self, use: Use) -> list[Wanted]:
         return [Wanted(f"{key}-{self.recipe}", use.candidate, sheet) for key, sheet in use.window.sheets.items()]
@@ -80,6 +81,11 @@ class Encoder:
             self._tiers.forget(self._corpus.store.discard(deleted))
         return entries
 
+    def warm_up(self) -> None:
+        spec = self._model.description.vision
+        for tokens in (length // spec.merge**2 for length in self._model.warm_up_lengths):
+            self._launch([Pixels(np.zeros((tokens, spec.merge**2, 3 * spec.patch**2), np.uint8), 1, tokens)])()
+
     def _patches(self, item: Wanted) -> int:
         return self._corpus.windower.visual_tokens(item.sheet) * self._model.description.vision.merge**2
 
@@ -102,7 +108,7 @@ class Encoder:
                 source = item.candidate.outline.source
                 built.append((item, Entry(item.key, source, values, next(iter(scales), None), pixels.detail)))
             else:
-                failed.append((item, SkimrankError(f"{item.candidate.name}: the vision tower's output is not finite")))
+                failed.append((item, NotFiniteError(f"{item.candidate.name}: the vision tower's output is not finite")))
         entries = self.save([(item.candidate, entry) for item, entry in built], must_write)
         return [*failed, *zip((item for item, _ in built), entries, strict=True)]
 

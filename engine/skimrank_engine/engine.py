@@ -1,7 +1,7 @@
 """The parts of a running reranker, wired together."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from tempfile import TemporaryDirectory
 
@@ -52,15 +52,21 @@ class Engine:
         )
 
     def rank(
-        self, query: str, documents: Sequence[Document] | None, ids: Sequence[str] | None, options: RankOptions
+        self,
+        query: str,
+        documents: Sequence[Document] | None,
+        ids: Sequence[str] | None,
+        options: RankOptions,
+        admit: Callable[[Candidate], Candidate] = lambda candidate: candidate,
     ) -> list[Result]:
+        """`admit` sees each candidate as soon as it is planned, and may refuse the request before any is drawn."""
         readout = None if options.mode == "exact" else self.readouts.require(options.instruction)
         # Before any document is read, so that a bad query is refused at once.
         prompt = self.scorer.prompt(query, options.instruction, readout)
         if options.adapter is not None and options.adapter not in (self.settings.adapters or {}):
             raise SkimrankError(f"unknown adapter {options.adapter!r}; name it in `adapters`, with backend='vllm'")
         prompt.adapter = options.adapter
-        candidates = self.candidates(documents, ids)
+        candidates = list(map(admit, self.candidates(documents, ids)))
 
         def score(indices: Sequence[int], mode: Mode) -> list[Result]:
             chosen = [candidates[index] for index in indices]
@@ -72,7 +78,7 @@ class Engine:
 
         return ranking.rank(score, len(candidates), options, self.fusion_weight(options))
 
-    def candidates(self, documents: Sequence[Document] | None, ids: Sequence[str] | None) -> list[Candidate]:
+    def candidates(self, documents: Sequence[Document] | None, ids: Sequence[str] | None) -> Iterable[Candidate]:
         if documents is not None and ids is None:
             return self.corpus.inline(documents)
         if ids is not None and documents is None:
@@ -97,6 +103,10 @@ class Engine:
         readouts = [] if mode == "exact" else [self.readouts.require(instruction)]
         for readout in readouts if mode == "fast" else [None, *readouts]:
             self.scheduler.call(partial(self.backend.warm_up, readout))
+            if readout and readout.setting.uses_prefix:
+                self.scheduler.call(self.scorer.prefixes(readout.setting, readout.instruction).warm_up)
+        self.scheduler.call(self.encoder.warm_up)
+        self.encoder.recipe  # noqa: B018 - hashes the tower's weights
 
     def close(self) -> None:
         self.scheduler.close()

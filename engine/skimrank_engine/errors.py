@@ -10,6 +10,14 @@ class UnknownIdError(SkimrankError):
     """No document is stored under an id."""
 
 
+class StoreError(SkimrankError):
+    """The store cannot be read or written."""
+
+
+class NotFiniteError(SkimrankError):
+    """The model gave infinity or NaN for a document."""
+
+
 class OverloadedError(SkimrankError):
     """Too many requests are pending. The same request may succeed later."""
 
@@ -30,10 +38,10 @@ def listed(names: Sequence[str], most: int = 10) -> str:
 
 
 @contextmanager
-def blame(item: object, *kinds: type[Exception]) -> Iterator[None]:
+def blame(item: object, *kinds: type[Exception], as_error: type[SkimrankError] = SkimrankError) -> Iterator[None]:
     """Report a library's error, or one of ours that names no item yet, as being about `item`."""
     try:
         yield
     except kinds as error:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise SkimrankError(f"{item}: {cause}") from error
+        raise as_error(f"{item}: {cause}") from error

@@ -13,7 +13,7 @@ from .corpus import Candidate, Use
 from .documents.source import Document, document_name
 from .encoding import Wanted
 from .engine import Engine
-from .errors import IndexingError, SkimrankError, listed
+from .errors import IndexingError, SkimrankError, StoreError, listed
 from .store.store import check_ids
 from .streams import ahead, batches, progress_bar
 
@@ -55,7 +55,7 @@ class Indexer:
         room = float("inf") if disk.quota is None else max(disk.quota - sum(disk.usage()), 0)
         estimate = Estimate(count, int(sources * scale + min(derived * scale, room)))
         if estimate.bytes > (free := disk.free_bytes()):
-            raise SkimrankError(
+            raise StoreError(
                 f"{self._engine.store.catalogue.name}: these documents need about {estimate.bytes / 1e9:.2f} GB and "
                 f"{free / 1e9:.2f} GB are free; make room, or set disk_cache_bytes to store only the most used"
             )

@@ -10,7 +10,7 @@ from typing import TypeVar
 from .backends.interface import Backend, Pair
 from .corpus import Candidate, Use
 from .encoding import Encoder
-from .errors import SkimrankError
+from .errors import NotFiniteError
 from .fast.prefixes import Prefixes
 from .fast.readout import Readout, Setting
 from .fast.subsampling import kept_rows
@@ -71,7 +71,7 @@ class Scorer:
         for index, (candidate, own) in enumerate(zip(candidates, windows, strict=True)):
             values, layout = [logits[window.key] for window in own], candidate.outline.layout
             if not math.isfinite(sum(values)):
-                raise SkimrankError(f"{candidate.name}: the model's score is not finite; try a wider dtype")
+                raise NotFiniteError(f"{candidate.name}: the model's score is not finite; try a wider dtype")
             results.append(
                 Result(
                     index=index,

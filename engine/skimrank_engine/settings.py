@@ -45,6 +45,7 @@ class Settings:
     prompt: PromptName | None = field(default=None, metadata=_about("yes-no suits an Instruct checkpoint."))
     order: Order | None = field(default=None, metadata=_about("Of the prompt, if not the model's own."))
     readout: str | Path | None = field(default=None, metadata=_about("A readout file to use instead of the store's."))
+    fp8: bool = field(default=False, metadata=_about("Multiply in FP8 on Hopper or Ada: faster, and less exact."))
     visual_tokens: VisualTokens = field(default="full", metadata=_about("int8 halves their 16-bit size."))
     batch_tokens: int | None = field(default=None, metadata=_about("The token budget of a batch."))
     gpu_cache_bytes: int | None = field(default=None, metadata=_about("Default: half of what the weights leave."))
@@ -68,6 +69,8 @@ class Settings:
             check_range(name, getattr(self, name), 1)
         for name in ("gpu_cache_bytes", "host_cache_bytes", "disk_cache_bytes"):
             check_range(name, getattr(self, name), 0)
+        if self.fp8 and self.backend == "vllm":
+            raise SkimrankError("fp8 needs backend='native'")
         check_range("gpu_memory_utilization", self.gpu_memory_utilization, 0.01, 1)
         for name in ("adapters", "tensor_parallel_size", "gpu_memory_utilization", "vllm_options"):
             if getattr(self, name) and self.backend != "vllm":

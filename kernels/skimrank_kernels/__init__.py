@@ -1,13 +1,14 @@
 """The decoder's operations. Each has a Triton kernel and a PyTorch twin, which is the CPU path and the test oracle."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .add_norm import add_norm_torch, add_norm_triton
 from .attention import attention_torch, attention_triton
+from .fp8 import Fp8Rows, fp8_torch, fp8_triton
 from .language import HAS_TRITON
 from .quantize import quantize_torch, quantize_triton
 from .readout import readout_torch, readout_triton
@@ -16,16 +17,19 @@ from .swiglu import swiglu_torch, swiglu_triton
 
 
 class Ops(NamedTuple):
-    add_norm: Callable[..., Tensor]
+    add_norm: Callable[..., Any]
     attention: Callable[..., Tensor]
+    fp8: Callable[..., Fp8Rows]
     quantize: Callable[..., None]
     readout: Callable[..., Tensor]
     rotary: Callable[..., None]
     swiglu: Callable[..., Tensor]
 
 
-TRITON = Ops(add_norm_triton, attention_triton, quantize_triton, readout_triton, rotary_triton, swiglu_triton)
-TORCH = Ops(add_norm_torch, attention_torch, quantize_torch, readout_torch, rotary_torch, swiglu_torch)
+TRITON = Ops(
+    add_norm_triton, attention_triton, fp8_triton, quantize_triton, readout_triton, rotary_triton, swiglu_triton
+)
+TORCH = Ops(add_norm_torch, attention_torch, fp8_torch, quantize_torch, readout_torch, rotary_torch, swiglu_torch)
 
 
 def ops_for(device: torch.device) -> Ops:

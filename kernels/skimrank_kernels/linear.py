@@ -1,28 +1,65 @@
-"""Matrix products, which are the libraries' work: cuBLAS on a GPU, oneDNN on an x86 CPU."""
+"""Matrix products with their weights, laid out for the library that multiplies fastest on the device."""
 
 import platform
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from . import TRITON, Ops
+from .fp8 import Fp8Rows, fp8_torch
+from .gated_product import gated_product_triton
+
+Projection: TypeAlias = Callable[[Any], Tensor]  # of a Tensor, or of Fp8Rows
+
 _ONEDNN = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
 
 
-class Linear:
-    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
-        # F.linear sends float32 to MKL, which runs at under half of oneDNN's rate on AMD processors. These are the
-        # operators that torch.compile emits for frozen weights.
-        self._packed = weight.is_cpu and _ONEDNN and _onednn_takes(weight.dtype)
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight) if self._packed else weight
-        self._bias = bias
-
-    def __call__(self, x: Tensor) -> Tensor:
-        if not self._packed:
-            return F.linear(x, self._weight, self._bias)
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "none", [], "")
-        return product
+def linear(weight: Tensor, bias: Tensor | None = None, fp8: bool = False) -> Projection:
+    """With `fp8`, the projection takes `Fp8Rows`, and still returns the weight's dtype."""
+    if fp8:
+        return _fp8_linear(fp8_torch(weight), bias, weight.dtype)
+    if _suits_onednn(weight):
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight)
+        return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+    return partial(F.linear, weight=weight, bias=bias)
 
 
-def _onednn_takes(dtype: torch.dtype) -> bool:
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+def gated_linear(weight: Tensor, ops: Ops, fp8: bool = False) -> Projection:
+    """SwiGLU of a product with the weight [2 * width, hidden], whose first half is the gate."""
+    dtype = weight.dtype
+    if ops is TRITON and _suits_descriptors(weight):
+        alternating = weight.unflatten(0, (2, -1)).transpose(0, 1).flatten(0, 1)
+        return partial(gated_product_triton, weight=fp8_torch(alternating) if fp8 else alternating, dtype=dtype)
+    if ops is not TRITON and not fp8 and _suits_onednn(weight):
+        gate, up = (torch.ops.mkldnn._reorder_linear_weight(half) for half in weight.chunk(2))
+        product = torch.ops.mkldnn._linear_pointwise
+        return lambda x: product.binary(x, product(x, gate, None, "swish", [], ""), up, None, "mul")
+    both = linear(weight, None, fp8)
+    return lambda x: ops.swiglu(both(x))
+
+
+def _fp8_linear(weight: Fp8Rows, bias: Tensor | None, dtype: torch.dtype) -> Projection:
+    values, scales = weight.values, weight.scales.T.contiguous()
+    if values.is_cuda:
+        return lambda x: torch._scaled_mm(x[0], values.T, x[1], scales, bias, out_dtype=dtype, use_fast_accum=True)
+    # A CPU gains nothing from FP8. It rounds the same operands, so that the error can be measured anywhere.
+    product = linear(values.to(dtype))
+    return lambda x: (product(x[0].to(dtype)) * x[1] * scales + (0 if bias is None else bias)).to(dtype)
+
+
+def _suits_onednn(weight: Tensor) -> bool:
+    """F.linear sends float32 to MKL, at under half of oneDNN's rate on AMD. torch.compile emits these operators too."""
+    if not (weight.is_cpu and _ONEDNN):
+        return False
+    return weight.dtype == torch.float32 or (
+        weight.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def _suits_descriptors(weight: Tensor) -> bool:
+    hopper = weight.is_cuda and torch.cuda.get_device_capability(weight.device) == (9, 0)
+    return hopper and weight.element_size() == 2 and all(size % 16 == 0 for size in weight.shape)

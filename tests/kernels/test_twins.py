@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skimrank_kernels import TORCH, TRITON
-from skimrank_kernels.linear import Linear
+from skimrank_kernels.fp8 import fp8_torch
+from skimrank_kernels.gated_product import gated_product_torch, gated_product_triton
+from skimrank_kernels.linear import gated_linear, linear
 from skimrank_kernels.sequences import FLOAT32, LONG, SHORT, Prefix, Sequences, tile_table
 
 pytest.importorskip("triton")
@@ -121,4 +123,49 @@ def test_readout(dtype, hidden):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_linear(dtype):
     x, weight, bias = randn(5, 33, dtype=dtype), randn(17, 33, dtype=dtype), randn(17, dtype=dtype)
-    assert_close(Linear(weight, bias)(x), (x.double() @ weight.double().T + bias).to(dtype), dtype)
+    assert_close(linear(weight, bias)(x), (x.double() @ weight.double().T + bias).to(dtype), dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("ops", [TORCH, TRITON], ids=["torch", "triton"])
+def test_gated_linear(dtype, ops):
+    x, weight = randn(5, 32, dtype=dtype), randn(96, 32, dtype=dtype) / 6
+    assert_close(gated_linear(weight, ops)(x), TORCH.swiglu(x.double() @ weight.double().T).to(dtype), dtype)
+
+
+def needs_capability(*least):
+    if DEVICE == "cuda" and torch.cuda.get_device_capability() < least:
+        pytest.skip(f"needs compute capability {least}")
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:])
+@pytest.mark.parametrize("fp8", [False, True])
+@pytest.mark.parametrize(("tokens", "hidden", "width"), [(1, 64, 128), (1100, 144, 200)])
+def test_gated_product(dtype, fp8, tokens, hidden, width):
+    needs_capability(9, 0)
+    operands = [randn(tokens, hidden, dtype=dtype), randn(2 * width, hidden, dtype=dtype) / 12]
+    operands = [fp8_torch(operand) for operand in operands] if fp8 else operands
+    assert_close(gated_product_triton(*operands, dtype), gated_product_torch(*operands, dtype), dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("normed", [False, True])
+def test_fp8_rows(dtype, normed, monkeypatch):
+    needs_capability(8, 9)
+    if DEVICE == "cpu":
+        # The interpreter's cast to FP8 loses the carry when it rounds up, so there all but the cast is compared.
+        monkeypatch.setattr(torch, "float8_e4m3fn", torch.float32)
+    x, weight = randn(3, 200, dtype=dtype), randn(200, dtype=dtype)
+    got, want = (ops.add_norm(x, None, weight, 1e-6, True) if normed else ops.fp8(x) for ops in (TRITON, TORCH))
+    torch.testing.assert_close(got.scales, want.scales)
+    # One step of e4m3: a value halfway between two may round either way.
+    torch.testing.assert_close(
+        got.values.float(), want.values.float(), rtol=1 / 8 if DEVICE == "cuda" else 1e-5, atol=2**-9
+    )
+
+
+def test_fp8_linear_is_the_product_of_the_rounded_operands():
+    needs_capability(8, 9)
+    x, weight, bias = (randn(*shape, dtype=torch.bfloat16) for shape in ((5, 64), (32, 64), (32,)))
+    left, right = (rows.values.float() * rows.scales for rows in map(fp8_torch, (x, weight / 8)))
+    assert_close(linear(weight / 8, bias, fp8=True)(fp8_torch(x)).float(), left @ right.T + bias, torch.bfloat16)

@@ -1,11 +1,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
+from skimrank_kernels.sequences import Ints
+
 from ..fast.readout import Readout
+from ..models.model import Model
 from ..models.prompts import Prompt
 from ..scheduler import Stage
 from ..store.entry import Entry
-from ..windows import Window
+from ..windows import NO_DOCUMENT, Window
 
 
 class Pair(NamedTuple):
@@ -15,6 +20,14 @@ class Pair(NamedTuple):
     window: Window
     features: Sequence[Entry] = ()  # one for each of the window's sheets
     prefix: Entry | None = None  # stands for the window under a document-first readout
+
+
+def filler(model: Model, head: Ints, length: int) -> Pair:
+    return Pair(Prompt(head, np.full(length, model.prompter.yes), 0), NO_DOCUMENT)
+
+
+def fillers(model: Model, head: Ints) -> list[Pair]:
+    return [filler(model, head, length) for length in model.warm_up_lengths]
 
 
 class Backend(Protocol):

@@ -3,21 +3,17 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-import numpy as np
 from torch import Tensor
 
 from skimrank_kernels import TRITON
-from skimrank_kernels.sequences import LONG_FROM
 
 from ..fast.readout import Readout
 from ..models.decoder import Batch
 from ..models.model import Model
-from ..models.prompts import Prompt
 from ..scheduler import Stage
 from ..store.tiers import Tiers
-from ..windows import NO_DOCUMENT
 from .graphs import BUCKETS, Graphs
-from .interface import Pair
+from .interface import Pair, filler, fillers
 from .packing import Packed, pack
 
 
@@ -65,8 +61,8 @@ class Exit:
         return margins
 
     def warm_up(self) -> None:
-        for length in (8, LONG_FROM) if self._model.placement.on_gpu else (8,):
-            packed = self.pack([self._filler(length)])
+        for pair in fillers(self._model, self._head):
+            packed = self.pack([pair])
             self.forward(packed)
         if self._graphs:
             for bucket in reversed(BUCKETS):  # largest first, so that the others fit in its memory
@@ -75,11 +71,8 @@ class Exit:
     def _can_capture(self) -> bool:
         return self._model.placement.on_gpu and self._model.decoder.ops is TRITON
 
-    def _filler(self, length: int) -> Pair:
-        return Pair(Prompt(self._head, np.full(length, self._model.prompter.yes), 0), NO_DOCUMENT)
-
     def _run_head(self) -> Tensor:
-        batch = pack(self._model, self._tiers, [self._filler(1)], self._depth).batch
+        batch = pack(self._model, self._tiers, [filler(self._model, self._head, 1)], self._depth).batch
         self._run(batch)
         return batch.shared
 

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from skimrank_kernels.sequences import Ints
 
-from ..backends.interface import Pair
+from ..backends.interface import Pair, fillers
 from ..backends.packing import pack
 from ..corpus import Use
 from ..encoding import Encoder
-from ..errors import SkimrankError
+from ..errors import NotFiniteError
 from ..hashing import digest
 from ..models.model import Model
 from ..models.prompts import Prompt
@@ -89,9 +89,13 @@ class Prefixes:
         entries = []
         for use, (values, scales) in zip(uses, computed, strict=True):
             if not np.isfinite(scales.numpy()).all():
-                raise SkimrankError(f"{use.candidate.name}: the decoder's keys or values are not finite")
+                raise NotFiniteError(f"{use.candidate.name}: the decoder's keys or values are not finite")
             entries.append(Entry(self.key(use), use.candidate.outline.source, values, scales))
         return entries
+
+    def warm_up(self) -> None:
+        for pair in fillers(self._model, self._head):
+            self._launch([_Item(pair, np.arange(1))])()
 
     def _launch(self, items: Sequence[_Item]) -> Callable[[], Sequence[tuple[Tensor, Tensor]]]:
         decoder, placement, depth = self._model.decoder, self._model.placement, self._setting.depth

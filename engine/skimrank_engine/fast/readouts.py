@@ -58,6 +58,7 @@ class Readouts:
         model, profile = self._model, self._model.profile
         return {
             "model or adapter": digest(model.decoder_fingerprint, model.vision_fingerprint),
+            "precision": "fp8" if model.placement.fp8 else "16 or 32 bits",
             "prompt": digest(model.prompter.style.frames, profile.order),
             "text_as or render setting": self._layout_recipe,
         }

@@ -16,7 +16,7 @@ from ..backends.interface import Pair
 from ..backends.packing import pack
 from ..corpus import Use
 from ..engine import Engine
-from ..errors import SkimrankError
+from ..errors import NotFiniteError
 from ..models.prompts import Prompt
 from ..scheduler import Stage
 from ..streams import batches
@@ -127,5 +127,5 @@ def _launch(engine: Engine, setting: Setting, pairs: Sequence[Pair]) -> Callable
 
 def _finite(values: States) -> States:
     if not np.isfinite(values).all():
-        raise SkimrankError("the model's states are not finite; try a wider dtype")
+        raise NotFiniteError("the model's states are not finite; try a wider dtype")
     return values

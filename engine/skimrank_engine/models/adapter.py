@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 from safetensors import SafetensorError
@@ -18,7 +19,7 @@ _PLAIN_INITS = (True, False, "gaussian", "eva", "orthogonal")
 
 
 class Adapter:
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, rename: Callable[[str], str]) -> None:
         self.files = files
         self._config = config = files.read_json("adapter_config.json")
         unsupported = [option for option in _UNSUPPORTED if config.get(option)]
@@ -35,7 +36,7 @@ class Adapter:
         for name, tensor in tensors.items():
             if not (match := _TENSOR.fullmatch(name)) or tensor.ndim != 2:
                 raise SkimrankError(f"{files.name}: {name} is not a LoRA factor of a linear layer")
-            self.factors.setdefault(f"{match['module']}.weight", {})[match["side"]] = tensor
+            self.factors.setdefault(rename(f"{match['module']}.weight"), {})[match["side"]] = tensor
 
     def check_fits(self, shapes: dict[str, list[int]]) -> None:
         for name, pair in self.factors.items():

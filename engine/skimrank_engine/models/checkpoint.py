@@ -1,7 +1,8 @@
 """A model's weights, read a tensor at a time with the adapter merged in."""
 
-from collections.abc import Iterable
-from typing import Any
+import re
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
 
 import torch
 import xxhash
@@ -16,22 +17,28 @@ _INDEX = "model.safetensors.index.json"
 
 
 class Checkpoint:
-    def __init__(self, files: Files, adapter: Adapter | None, device: torch.device) -> None:
-        self.files, self.adapter, self._device = files, adapter, device
+    def __init__(
+        self, files: Files, adapter_files: Files | None, renames: Iterable[tuple[str, str]], device: torch.device
+    ) -> None:
+        def rename(name: str) -> str:
+            return reduce(lambda name, rule: re.sub(*rule, name), renames, name)
+
+        self.files, self._device = files, device
+        self.adapter = adapter = Adapter(adapter_files, rename) if adapter_files else None
         shards = sorted(set(files.read_json(_INDEX)["weight_map"].values())) if files.has(_INDEX) else None
-        self._shards: dict[str, Any] = {}
+        self._readers: dict[str, Callable[[], Tensor]] = {}
+        self.shapes: dict[str, list[int]] = {}
         for path in files.fetch(shards or ["model.safetensors"]):
             with blame(path, OSError, SafetensorError):
                 shard = safe_open(path, "pt")
-            self._shards.update(dict.fromkeys(shard.keys(), shard))
-        self.shapes: dict[str, list[int]] = {
-            name: shard.get_slice(name).get_shape() for name, shard in self._shards.items()
-        }
+            for name in shard.keys():  # noqa: SIM118 - it is not a dict
+                self._readers[rename(name)] = partial(shard.get_tensor, name)
+                self.shapes[rename(name)] = shard.get_slice(name).get_shape()
         if adapter:
             adapter.check_fits(self.shapes)
 
     def __getitem__(self, name: str) -> Tensor:
-        weight: Tensor = self._shards[name].get_tensor(name)
+        weight = self._readers[name]()
         if self.adapter and name in self.adapter.factors:
             return self.adapter.merged(name, weight.to(self._device))
         return weight
@@ -52,7 +59,7 @@ class Checkpoint:
         state = xxhash.xxh3_128()
         for name in sorted(names):
             state.update(name.encode())
-            state.update(_raw(self._shards[name].get_tensor(name)))
+            state.update(_raw(self._readers[name]()))
             if self.adapter and (pair := self.adapter.factors.get(name)):
                 state.update(repr(self.adapter.scale(name)).encode())
                 state.update(_raw(pair["A"]))

@@ -1,31 +1,19 @@
 """The one decoder, over a packed batch with no padding. Layers are loaded when a pass first needs them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from skimrank_kernels import ops_for
-from skimrank_kernels.linear import Linear
 from skimrank_kernels.sequences import Sequences
 
 from ..devices import Placement
 from .checkpoint import Checkpoint
 from .description import Description
-
-OUTPUT_HEAD = "lm_head.weight"
-
-_NORMS = ("input_layernorm", "post_attention_layernorm")
-_QK_NORMS = ("self_attn.q_norm", "self_attn.k_norm")
-_LINEARS = (
-    ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
-    ("self_attn.o_proj",),
-    ("mlp.gate_proj", "mlp.up_proj"),
-    ("mlp.down_proj",),
-)
+from .layer import OUTPUT_HEAD, Layer, load_layer
 
 
 @dataclass(frozen=True)
@@ -44,34 +32,13 @@ class Batch:
         return rows if self.read_rows is None else rows.index_select(0, self.read_rows)
 
 
-class _Layer(NamedTuple):
-    attention_norm: Tensor
-    mlp_norm: Tensor
-    qk_norms: Tensor | None
-    qkv: Linear
-    out: Linear
-    gate_up: Linear
-    down: Linear
-
-
-def tensor_names(description: Description) -> Iterator[str]:
-    modules = [*_NORMS, *(_QK_NORMS if description.qk_norm else ()), *(name for group in _LINEARS for name in group)]
-    prefix = description.decoder_prefix
-    yield from (
-        f"{prefix}.layers.{layer}.{name}.weight" for layer in range(description.decoder.layers) for name in modules
-    )
-    yield from (f"{prefix}.embed_tokens.weight", f"{prefix}.norm.weight")
-    if not description.tied:
-        yield OUTPUT_HEAD
-
-
 class Decoder:
     def __init__(self, description: Description, checkpoint: Checkpoint, placement: Placement) -> None:
         self.description, self.shape, self.placement = description, description.decoder, placement
         self.ops, self._checkpoint = ops_for(placement.device), checkpoint
         self._frequencies = torch.tensor(description.rotary.frequencies, device=placement.device)
         self._axes = torch.tensor(description.rotary.axes, device=placement.device)
-        self.layers: list[_Layer] = []
+        self.layers: list[Layer] = []
 
     @cached_property
     def _embeddings(self) -> Tensor:
@@ -85,7 +52,9 @@ class Decoder:
 
     def load(self, depth: int) -> None:
         while len(self.layers) < depth:
-            self.layers.append(self._load_layer(len(self.layers)))
+            self.layers.append(
+                load_layer(self.description, self._checkpoint, self.placement, self.ops, len(self.layers))
+            )
 
     def run(
         self,
@@ -99,7 +68,7 @@ class Decoder:
         `on_keys` sees each layer's keys and values; `on_state` sees what this would return at each depth.
         """
         self.load(depth)
-        ops, shape, eps = self.ops, self.shape, self.description.eps
+        ops, shape, eps, fp8 = self.ops, self.shape, self.description.eps, self.placement.fp8
         x = self._embeddings.index_select(0, batch.ids).to(self.placement.residual_dtype)
         if batch.features is not None:
             x.index_copy_(0, batch.visual_rows, batch.features[0].to(x.dtype))
@@ -108,7 +77,7 @@ class Decoder:
         delta = None
         for index, layer in enumerate(self.layers[:depth]):
             last = index == depth - 1
-            qkv = layer.qkv(ops.add_norm(x, delta, layer.attention_norm, eps)).unflatten(1, (-1, shape.head_dim))
+            qkv = layer.qkv(ops.add_norm(x, delta, layer.attention_norm, eps, fp8)).unflatten(1, (-1, shape.head_dim))
             ops.rotary(qkv, turns, shape.kv_heads, layer.qk_norms, eps)
             if batch.fresh:
                 batch.shared[index, : batch.fresh] = qkv[: batch.fresh, shape.heads :]
@@ -117,7 +86,8 @@ class Decoder:
             mixed = ops.attention(qkv, batch.sequences, shape.kv_heads, batch.shared[index], index)
             if last:
                 x, mixed = batch.read(x), batch.read(mixed)
-            delta = layer.down(ops.swiglu(layer.gate_up(ops.add_norm(x, layer.out(mixed), layer.mlp_norm, eps))))
+            normed = ops.add_norm(x, self._project(layer, 0, mixed), layer.mlp_norm, eps, fp8)
+            delta = self._project(layer, 1, layer.gated(normed))
             if on_state:
                 on_state(*((x, delta) if last else (batch.read(x), batch.read(delta))))
             # DeepStack. Read rows are never visual, so the last layer has no use for it.
@@ -129,10 +99,9 @@ class Decoder:
     def _weight(self, name: str) -> Tensor:
         return self._checkpoint[f"{self.description.decoder_prefix}.{name}.weight"]
 
-    def _load_layer(self, index: int) -> _Layer:
-        def joined(*names: str) -> Tensor:
-            prefix = f"{self.description.decoder_prefix}.layers.{index}"
-            return self.placement.put(self._checkpoint.joined(f"{prefix}.{name}.weight" for name in names))
-
-        qk_norms = joined(*_QK_NORMS).view(2, -1) if self.description.qk_norm else None
-        return _Layer(joined(_NORMS[0]), joined(_NORMS[1]), qk_norms, *(Linear(joined(*group)) for group in _LINEARS))
+    def _project(self, layer: Layer, which: int, rows: Tensor) -> Tensor:
+        """What the attention (0) or the MLP (1) adds to the residual stream."""
+        delta = (layer.out, layer.down)[which](self.ops.fp8(rows) if self.placement.fp8 else rows)
+        if layer.output_norms is not None:
+            delta = self.ops.add_norm(delta, None, layer.output_norms[which], self.description.eps)
+        return delta

@@ -1,40 +1,56 @@
 """A checked checkpoint on a device, and the fingerprints that key whatever is derived from it."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property
+
+from torch import Tensor
+
+from skimrank_kernels import TRITON
+from skimrank_kernels.sequences import LONG_FROM
 
 from ..devices import choose_placement
 from ..hashing import digest
 from ..settings import Settings
-from . import decoder, vision
-from .adapter import Adapter
+from . import layer, library_tower, vision
 from .checkpoint import Checkpoint
+from .decoder import Decoder
+from .description import LibraryVision
+from .patches import Pixels
 from .profile import load_profile
 from .prompts import Prompter
 
 
 class Model:
     def __init__(self, settings: Settings) -> None:
-        self.placement = choose_placement(settings.device, settings.dtype)
+        self.placement = choose_placement(settings.device, settings.dtype, settings.fp8)
         self.profile = profile = load_profile(settings)
         self.description = description = profile.description
         self.prompter = Prompter(profile)
-        adapter = Adapter(profile.adapter_files) if profile.adapter_files else None
-        self.checkpoint = Checkpoint(profile.files, adapter, self.placement.device)
-        self._vision_names = set(vision.tensor_names(description.vision))
-        self.checkpoint.require([*self._vision_names, *decoder.tensor_names(description)], [decoder.OUTPUT_HEAD])
-        self.decoder = decoder.Decoder(description, self.checkpoint, self.placement)
+        self.checkpoint = Checkpoint(profile.files, profile.adapter_files, description.renames, self.placement.device)
+        if isinstance(description.vision, LibraryVision):
+            self._vision_names = {name for name in self.checkpoint.shapes if name.startswith(library_tower.PREFIX)}
+        else:
+            self._vision_names = set(vision.tensor_names(description.vision))
+        self.checkpoint.require([*self._vision_names, *layer.tensor_names(description)], [layer.OUTPUT_HEAD])
+        self.decoder = Decoder(description, self.checkpoint, self.placement)
+
+    @property
+    def warm_up_lengths(self) -> tuple[int, ...]:
+        """Sequences of these lengths, each in a batch of its own, need every tiling of the attention kernel."""
+        return (16, LONG_FROM) if self.decoder.ops is TRITON else (16,)
 
     @cached_property
-    def tower(self) -> vision.Tower:
+    def tower(self) -> Callable[[Sequence[Pixels]], Tensor]:
         """Never loaded by a process that finds every document stored."""
-        return vision.Tower(self.description.vision, self.checkpoint, self.placement)
+        spec = self.description.vision
+        if isinstance(spec, LibraryVision):
+            return library_tower.LibraryTower(spec, self.checkpoint, self.placement)
+        return vision.Tower(spec, self.checkpoint, self.placement)
 
     @cached_property
     def vision_fingerprint(self) -> str:
-        spec = self.description.vision
-        numbers = spec.heads, spec.eps, spec.mean, spec.std, [merger.after_block for merger in spec.mergers]
-        return digest(self.checkpoint.fingerprint(self._vision_names), numbers)
+        return digest(self.checkpoint.fingerprint(self._vision_names), self.description.vision.numbers)
 
     @cached_property
     def decoder_fingerprint(self) -> str:

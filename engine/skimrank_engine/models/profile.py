@@ -6,15 +6,20 @@ from typing import Any
 from ..documents.geometry import PageFormat
 from ..errors import SkimrankError, blame
 from ..settings import Order, Settings, TextAs
-from . import qwen3_vl, smolvlm
+from . import glm4v, qwen2_5_vl, qwen3_vl, smolvlm
 from .description import Description
 from .hub import Files
 
-FAMILIES = {"qwen3_vl": qwen3_vl.describe, "idefics3": smolvlm.describe}
+FAMILIES = {
+    "qwen3_vl": qwen3_vl.describe,
+    "idefics3": smolvlm.describe,
+    "qwen2_5_vl": qwen2_5_vl.describe,
+    "glm4v": glm4v.describe,
+}
 
 # Beside an adapter's weights: the settings that it was trained with.
 ADAPTER_RECORD = "skimrank.json"
-RECORDED_SETTINGS = ("order", "text_as", "font_size", "line_spacing", "max_pixels")
+RECORDED_SETTINGS = ("prompt", "order", "text_as", "font_size", "line_spacing", "max_pixels")
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,10 @@ def load_profile(settings: Settings) -> Profile:
         unset = [name for name in RECORDED_SETTINGS if name in record and getattr(settings, name) is None]
         with blame(f"{adapter_files.name}: {ADAPTER_RECORD}", SkimrankError, TypeError):
             settings = replace(settings, **{name: record[name] for name in unset})
+    styles = {style.name: style for style in (description.prompt, *description.other_prompts)}
+    if (prompt := settings.prompt or description.prompt.name) not in styles:
+        raise SkimrankError(f"{files.name}: has no {prompt!r} prompt, only {', '.join(styles)}")
+    description = replace(description, prompt=styles[prompt])
     page = replace(
         description.page,
         font_size=settings.font_size or description.page.font_size,

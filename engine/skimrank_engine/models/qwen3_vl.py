@@ -5,6 +5,7 @@ from typing import Any
 from ..documents.geometry import PageFormat
 from .description import (
     Description,
+    LayerParts,
     Merger,
     PromptStyle,
     Rotary,
@@ -13,6 +14,7 @@ from .description import (
     frequencies,
     pixel_statistics,
     rope_parameters,
+    yes_no_prompt,
 )
 from .shape import DecoderShape
 
@@ -23,6 +25,7 @@ _SYSTEM = (
 _ENDING = "<|im_end|>\n<|im_start|>assistant\n"
 
 RERANKER_PROMPT = PromptStyle(
+    name="reranker",
     order="query-first",
     frames={
         "query-first": (_SYSTEM + "<Query>:{query}\n<Document", _ENDING),
@@ -35,6 +38,8 @@ RERANKER_PROMPT = PromptStyle(
     after_text="",
     empty="NULL",
 )
+CHAT_PROMPT = yes_no_prompt("<|im_start|>user\n", _ENDING, ("Yes", "No"))
+IMAGE_MARKERS = "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"
 
 _VISION_NAMES = VisionNames(
     patches="model.visual.patch_embed.proj",
@@ -64,18 +69,19 @@ def describe(config: dict[str, Any], preprocessor: dict[str, Any]) -> Descriptio
         decoder=shape,
         decoder_prefix="model.language_model",
         eps=text["rms_norm_eps"],
-        qk_norm=True,
+        parts=LayerParts(qk_norm=True),
         rotary=Rotary(frequencies(rope["rope_theta"], shape.head_dim // 2), axes),
         tied=config.get("tie_word_embeddings", False),
         max_positions=text["max_position_embeddings"],
         vision=VisionSpec(
-            vision["depth"], vision["num_heads"], patch, merge, 1e-6, True, mean, std, _VISION_NAMES, mergers
+            patch, merge, mean, std, vision["depth"], vision["num_heads"], 1e-6, True, _VISION_NAMES, mergers
         ),
-        image_markers=("<|vision_start|>", "<|image_pad|>", "<|vision_end|>"),
+        image_markers=IMAGE_MARKERS,
         grid_positions=True,
         prompt=RERANKER_PROMPT,
         # The reranker's training limits; the `size` in its preprocessor file is stale.
         page=PageFormat(cell=patch * merge, text_side=896, min_pixels=4096, max_pixels=1_310_720),
         text_as="tokens",
         pair_tokens=8192,
+        other_prompts=(CHAT_PROMPT,),
     )

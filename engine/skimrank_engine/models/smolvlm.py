@@ -6,33 +6,19 @@ from ..documents.geometry import PageFormat
 from ..errors import SkimrankError
 from .description import (
     Description,
+    LayerParts,
     Merger,
-    PromptStyle,
     Rotary,
     VisionNames,
     VisionSpec,
     frequencies,
     pixel_statistics,
     rope_parameters,
+    yes_no_prompt,
 )
 from .shape import DecoderShape
 
-_ENDING = "<end_of_utterance>\nAssistant:"
-
-_PROMPT = PromptStyle(
-    order="document-first",
-    frames={
-        "document-first": ("<|im_start|>User:", "{instruction} Answer yes or no." + _ENDING),
-        "query-first": ("<|im_start|>User: {instruction} Answer yes or no.", _ENDING),
-    },
-    instruction='Does this text answer the question "{query}"?',
-    answers=(" Yes", " No"),
-    before_text=" ",
-    before_image="",
-    after_text="\n",
-    empty="NULL",
-    question=True,
-)
+_PROMPT = yes_no_prompt("<|im_start|>User:", "<end_of_utterance>\nAssistant:", (" Yes", " No"), before_text=" ")
 
 _VISION_NAMES = VisionNames(
     patches="model.vision_model.embeddings.patch_embedding",
@@ -60,11 +46,11 @@ def describe(config: dict[str, Any], preprocessor: dict[str, Any]) -> Descriptio
         decoder=shape,
         decoder_prefix="model.text_model",
         eps=text["rms_norm_eps"],
-        qk_norm=False,
+        parts=LayerParts(),
         rotary=Rotary(frequencies(rope_parameters(text)["rope_theta"], pairs), (0,) * pairs),
         tied=config.get("tie_word_embeddings", False),
         max_positions=text["max_position_embeddings"],
-        vision=VisionSpec(depth, heads, patch, merge, eps, False, mean, std, _VISION_NAMES, (merger,)),
+        vision=VisionSpec(patch, merge, mean, std, depth, heads, eps, False, _VISION_NAMES, (merger,)),
         image_markers=("<fake_token_around_image><global-img>", "<image>", "<fake_token_around_image>"),
         grid_positions=False,
         prompt=_PROMPT,

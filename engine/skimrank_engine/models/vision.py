@@ -8,38 +8,16 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor
 
 from skimrank_kernels import ops_for
-from skimrank_kernels.linear import Linear
+from skimrank_kernels.linear import Projection, linear
 from skimrank_kernels.sequences import Sequences, choose_tiling, tile_table
 
 from ..devices import Placement
 from .checkpoint import Checkpoint
 from .description import Merger, VisionSpec, frequencies
-
-
-class Pixels(NamedTuple):
-    """A sheet, cut for the tower."""
-
-    patches: NDArray[np.uint8]  # [tiles * rows * columns, merge * merge, patch * patch * 3]
-    rows: int  # of visual tokens in a tile
-    columns: int
-
-    @property
-    def detail(self) -> NDArray[np.float32]:
-        """How much each visual token's pixels vary: 0 for blank paper."""
-        green = self.patches.reshape(len(self.patches), -1)[:, 1::3]
-        return np.asarray(green.std(axis=1, dtype=np.float32))
-
-
-def cut_patches(image: Image.Image, spec: VisionSpec, tile: int | None) -> Pixels:
-    patch, merge = spec.patch, spec.merge
-    width, height = (tile, tile) if tile else image.size
-    rows, columns = height // (patch * merge), width // (patch * merge)
-    grid = np.asarray(image).reshape(-1, rows, merge, patch, image.width // width, columns, merge, patch * 3)
-    return Pixels(grid.transpose(0, 4, 1, 5, 2, 6, 3, 7).reshape(-1, merge**2, patch**2 * 3), rows, columns)
+from .patches import Pixels, normalised, tile_grids
 
 
 def tensor_names(spec: VisionSpec) -> Iterator[str]:
@@ -60,10 +38,10 @@ class _Norm(NamedTuple):
 
 class _Block(NamedTuple):
     norms: tuple[_Norm, ...]
-    qkv: Linear
-    out: Linear
-    up: Linear
-    down: Linear
+    qkv: Projection
+    out: Projection
+    up: Projection
+    down: Projection
 
 
 class Tower:
@@ -73,8 +51,7 @@ class Tower:
         weight = checkpoint[f"{names.patches}.weight"].float()
         # Qwen repeats a still image along time, which is the same as summing the kernel along it.
         weight = (weight.sum(2) if weight.ndim == 5 else weight).permute(0, 2, 3, 1).flatten(1)
-        self._embed = Linear(placement.put(weight), placement.put(checkpoint[f"{names.patches}.bias"]))
-        self._mean, self._std = (255 * torch.tensor(values, device=device) for values in (spec.mean, spec.std))
+        self._embed = linear(placement.put(weight), placement.put(checkpoint[f"{names.patches}.bias"]))
         table = checkpoint[f"{names.positions}.weight"].to(device, torch.float32)
         self._position_table = table.T.unflatten(1, (-1, int(len(table) ** 0.5)))[None]  # [1, hidden, side, side]
         self._blocks = [self._load_block(f"{names.blocks}.{block}") for block in range(spec.depth)]
@@ -87,13 +64,11 @@ class Tower:
     def __call__(self, sheets: Sequence[Pixels]) -> Tensor:
         """[mergers, visual tokens, decoder hidden], the sheets end to end."""
         spec, placement = self._spec, self._placement
-        patches = placement.upload(torch.from_numpy(np.concatenate([sheet.patches for sheet in sheets])))
-        pixels = ((patches.view(-1, 3) - self._mean) / self._std).to(placement.dtype).view(-1, patches.shape[2])
-        grids = [(s.rows, s.columns) for s in sheets for _ in range(len(s.patches) // (s.rows * s.columns))]
+        pixels, grids = normalised(sheets, spec, placement), tile_grids(sheets)
         positions, turns = (torch.cat(parts) for parts in zip(*(self._placed(*grid) for grid in grids), strict=True))
         sequences = self._sequences(np.array([rows * columns * spec.merge**2 for rows, columns in grids]))
 
-        x = positions.add_(self._embed(pixels))
+        x = positions.add_(self._embed(pixels.flatten(0, 1)))
         merged: dict[Merger, Tensor] = {}
         for index, block in enumerate(self._blocks):
             qkv = block.qkv(self._normalise(x, block.norms[0])).unflatten(1, (3 * spec.heads, -1))
@@ -103,9 +78,9 @@ class Tower:
             x += block.down(F.gelu(block.up(self._normalise(x, block.norms[1])), approximate="tanh"))
             for merger, (norm, linears) in zip(spec.mergers, self._mergers, strict=True):
                 if merger.after_block == index:
-                    tokens = linears[0](self._normalise(x, norm).view(len(patches), -1))
-                    for linear in linears[1:]:
-                        tokens = linear(F.gelu(tokens))
+                    tokens = linears[0](self._normalise(x, norm).view(len(pixels), -1))
+                    for projection in linears[1:]:
+                        tokens = projection(F.gelu(tokens))
                     merged[merger] = tokens
         return torch.stack([merged[merger] for merger in spec.mergers])
 
@@ -147,8 +122,8 @@ class Tower:
         device, dtype = self._placement.device, self._placement.residual_dtype
         return _Norm(*(self._checkpoint[f"{name}.{kind}"].to(device, dtype) for kind in ("weight", "bias")))
 
-    def _load_linear(self, names: Sequence[str], bias: bool = True) -> Linear:
+    def _load_linear(self, names: Sequence[str], bias: bool = True) -> Projection:
         kinds = ("weight", "bias") if bias else ("weight",)
-        return Linear(
+        return linear(
             *(self._placement.put(self._checkpoint.joined(f"{name}.{kind}" for name in names)) for kind in kinds)
         )

@@ -11,7 +11,7 @@ from typing import Any
 import xxhash
 
 from ..documents.source import Item, Source
-from ..errors import SkimrankError, blame
+from ..errors import StoreError, blame
 
 FORMAT = 1
 CATALOGUE = "catalogue.sqlite"
@@ -58,7 +58,7 @@ class Catalogue:
             self._connection = sqlite3.connect(path, timeout=120, isolation_level=None, check_same_thread=False)
             ((version,),) = self.query("PRAGMA user_version")
             if version > FORMAT:
-                raise SkimrankError(
+                raise StoreError(
                     f"{self.name} has format {version}, and this skimrank reads up to {FORMAT}; upgrade it"
                 )
             self.query("PRAGMA synchronous = FULL")
@@ -154,7 +154,7 @@ class Catalogue:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        with self._lock, blame(self.name, sqlite3.Error, OSError):
+        with self._lock, blame(self.name, sqlite3.Error, OSError, as_error=StoreError):
             yield
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import blame
+from ..errors import StoreError, blame
 from .catalogue import Catalogue, checksum
 
 # Left free for the catalogue and for everything else on the disk.
@@ -62,7 +62,7 @@ class Disk:
         staged = [(blob, self.source_folder(blob.source) / f"{uuid.uuid4().hex}.partial") for blob in blobs]
         rows = [(blob.key, blob.source, len(blob.data), checksum(blob.data), blob.kept, time.time()) for blob in blobs]
         try:
-            with blame(self._catalogue.name, OSError):
+            with blame(self._catalogue.name, OSError, as_error=StoreError):
                 for blob, partial in staged:
                     partial.parent.mkdir(parents=True, exist_ok=True)
                     partial.write_bytes(blob.data)

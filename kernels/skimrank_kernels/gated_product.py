@@ -1,0 +1,87 @@
+"""The MLP's first product with SwiGLU in its epilogue, so that the doubled width never reaches memory.
+
+It needs Hopper's tensor descriptors. The weight's gate and up rows alternate.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .fp8 import Fp8Rows
+from .language import kernel, tl
+
+_ROWS, _COLUMNS, _STEP_BYTES = 128, 256, 128
+# Tiles go down this many rows before moving across, so that neighbours share their operands in the L2 cache.
+_BAND = 8
+
+
+def gated_product_torch(x: Tensor | Fp8Rows, weight: Tensor | Fp8Rows, dtype: torch.dtype) -> Tensor:
+    """x: [tokens, hidden]; weight: [2 * width, hidden] -> [tokens, width]."""
+    left, right = (t.values.float() * t.scales if isinstance(t, Fp8Rows) else t.float() for t in (x, weight))
+    gate, up = (left @ right.T).unflatten(1, (-1, 2)).unbind(2)
+    return (F.silu(gate) * up).to(dtype)
+
+
+def gated_product_triton(x: Tensor | Fp8Rows, weight: Tensor | Fp8Rows, dtype: torch.dtype) -> Tensor:
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    (left, left_scales), (right, right_scales) = (t if isinstance(t, Fp8Rows) else (t, None) for t in (x, weight))
+    out, step = left.new_empty(len(left), len(right) // 2, dtype=dtype), _STEP_BYTES // left.element_size()
+    blocks = (left, [_ROWS, step]), (right, [_COLUMNS, step]), (out, [_ROWS, _COLUMNS // 2])
+    descriptors = [TensorDescriptor.from_tensor(tensor, block) for tensor, block in blocks]
+    _gated_product[(_processors(left.device),)](
+        *descriptors,
+        left_scales,
+        right_scales,
+        len(left),
+        *right.shape,
+        _ROWS,
+        _COLUMNS,
+        step,
+        _BAND,
+        num_warps=8,
+        num_stages=3,
+    )
+    return out
+
+
+@cache
+def _processors(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 3
+
+
+@kernel("tokens")
+def _gated_product(
+    x: tl.tensor_descriptor,
+    weight: tl.tensor_descriptor,
+    out: tl.tensor_descriptor,
+    x_scales: tl.tensor,
+    weight_scales: tl.tensor,
+    tokens: tl.tensor,
+    OUTPUTS: tl.constexpr,
+    HIDDEN: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    STEP: tl.constexpr,
+    BAND: tl.constexpr,
+) -> None:
+    """One program a processor, each taking tiles in turn. Descriptors pad loads and clip stores at the edges."""
+    ACROSS: tl.constexpr = (OUTPUTS + COLUMNS - 1) // COLUMNS
+    down = tl.cdiv(tokens, ROWS)
+    for tile in tl.range(tl.program_id(0), down * ACROSS, tl.num_programs(0), flatten=True):
+        top, place = tile // (BAND * ACROSS) * BAND, tile % (BAND * ACROSS)
+        band_rows = tl.minimum(down - top, BAND)
+        row, column = (top + place % band_rows) * ROWS, place // band_rows * COLUMNS
+        product = tl.zeros([ROWS, COLUMNS], tl.float32)
+        for inner in range(0, HIDDEN, STEP):
+            product = tl.dot(x.load([row, inner]), weight.load([column, inner]).T, product)
+        if x_scales is not None:
+            rows, columns = row + tl.arange(0, ROWS), column + tl.arange(0, COLUMNS)
+            product *= tl.load(x_scales + rows, rows < tokens, 0.0)[:, None]
+            product *= tl.load(weight_scales + columns, columns < OUTPUTS, 0.0)[None, :]
+        gate, up = tl.split(tl.reshape(product, [ROWS, COLUMNS // 2, 2]))
+        out.store([row, column // 2], (gate * tl.sigmoid(gate) * up).to(out.dtype))
