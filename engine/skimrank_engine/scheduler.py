@@ -4,10 +4,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, InvalidStateError
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -19,6 +21,10 @@ R = TypeVar("R")
 
 # Once this event is set, the waiting jobs of the request in whose context it lies are dropped.
 ABANDONED: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+
+
+class StoppedError(SkimrankError):
+    """The worker was closed or has died. A stage raises it to say that no later batch can run either."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +39,29 @@ class Stage(Generic[T, R]):
     launch: Callable[[Sequence[T]], Callable[[], Sequence[R]]]
 
 
+class BatchRecord(NamedTuple):
+    stage: str
+    tokens: int
+    waits: list[float]  # the seconds that each of its jobs was queued
+    seconds: float  # that the worker spent launching it and waiting for it
+
+
 @dataclass
 class _Job:
     items: Sequence[Any]
     tokens: int
     abandoned: threading.Event | None
     future: Future[Sequence[Any]] = field(default_factory=Future)
+    submitted: float = field(default_factory=time.perf_counter)
 
 
 @dataclass
-class _Lane:
-    spent: float  # seconds of the device, counted from the other lanes' when this one opened
-    jobs: deque[_Job] = field(default_factory=deque)
+class _Batch:
+    stage: Stage[Any, Any]
+    jobs: list[_Job]
+    taken: float = field(default_factory=time.perf_counter)
+    seconds: float = 0.0
+    finish: Callable[[], Sequence[Any]] | None = None  # None if it was settled at its launch
 
 
 _CALLS: Stage[Callable[[], Any], Any] = Stage("call", 0, lambda functions: [function() for function in functions].copy)
@@ -53,21 +70,33 @@ _CALLS: Stage[Callable[[], Any], Any] = Stage("call", 0, lambda functions: [func
 class Scheduler:
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
-        self._lanes: dict[Stage[Any, Any], _Lane] = {}
+        self._lanes: dict[Stage[Any, Any], deque[_Job]] = {}
+        # Each stage's seconds of the device. An idle stage saves none up: it comes back no earlier than `_clock`.
+        self._spent: WeakKeyDictionary[Stage[Any, Any], float] = WeakKeyDictionary()
+        self._clock = 0.0
         self._changed = threading.Condition()
-        self._closed = False
+        self._unfinished: set[Future[Sequence[Any]]] = set()
+        self.stopped: str | None = None  # why it takes no more jobs
+        self.on_batch: Callable[[BatchRecord], object] | None = None  # called on the worker's thread
         self._thread = threading.Thread(target=self._serve, name="skimrank-device", daemon=True)
         self._thread.start()
+
+    @property
+    def jobs(self) -> int:
+        """How many are queued or running."""
+        return len(self._unfinished)
 
     def submit(self, stage: Stage[T, R], items: Sequence[T], tokens: int) -> Future[Sequence[R]]:
         """A job is never split to fill a batch, so a lone request gets the same batches, and scores, every time."""
         job = _Job(items, tokens, ABANDONED.get())
         with self._changed:
-            if self._closed:
-                raise SkimrankError("the reranker is closed")
+            if self.stopped:
+                raise StoppedError(self.stopped)
+            self._unfinished.add(job.future)
+            job.future.add_done_callback(self._unfinished.discard)
             if stage not in self._lanes:
-                self._lanes[stage] = _Lane(min((lane.spent for lane in self._lanes.values()), default=0.0))
-            self._lanes[stage].jobs.append(job)
+                self._spent[stage] = max(self._spent.get(stage, 0.0), self._clock)
+            self._lanes.setdefault(stage, deque()).append(job)
             self._changed.notify()
         return job.future
 
@@ -78,48 +107,62 @@ class Scheduler:
     def close(self) -> None:
         """Finishes the jobs that are waiting."""
         with self._changed:
-            self._closed = True
+            self.stopped = self.stopped or "the reranker is closed"
             self._changed.notify()
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
     def _serve(self) -> None:
-        if self._placement.on_gpu:
-            torch.cuda.set_device(self._placement.device)
-        collect: Callable[[], None] | None = None
-        with torch.inference_mode():
-            while collect or self._wait():
-                collect = self._step(collect)
+        try:
+            if self._placement.on_gpu:
+                torch.cuda.set_device(self._placement.device)
+            running: _Batch | None = None
+            with torch.inference_mode():
+                while running or self._wait():
+                    running = self._step(running)
+        except BaseException as error:
+            self._die(error)
+
+    def _die(self, cause: BaseException) -> None:
+        with self._changed:
+            self.stopped = f"the device's worker died of {type(cause).__name__}; load the model again"
+            self._lanes.clear()
+        for future in self._unfinished.copy():
+            error = StoppedError(self.stopped)
+            error.__cause__ = cause
+            with suppress(InvalidStateError):  # its owner has just cancelled it
+                future.set_exception(error)
 
     def _wait(self) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self._lanes or self._closed)
+            self._changed.wait_for(lambda: self._lanes or self.stopped)
             return bool(self._lanes)
 
-    def _step(self, previous: Callable[[], None] | None) -> Callable[[], None] | None:
+    def _step(self, previous: _Batch | None) -> _Batch | None:
         """On a GPU the next batch is packed and queued before the previous one's results are awaited."""
-        started, collect = time.perf_counter(), None
-        if taken := self._take():
-            stage, lane, jobs = taken
-            collect = self._launch(stage, jobs) if jobs else None
-        if collect and not self._placement.on_gpu:
-            previous, collect = collect, None
+        if batch := self._take():
+            self._charged(self._launch, batch)
+        if not self._placement.on_gpu:
+            previous, batch = batch, None
         if previous:
-            previous()
-        if taken:
-            self._account(stage, lane, time.perf_counter() - started)
-        return collect
+            self._charged(self._collect, previous)
+            if self.on_batch and previous.jobs:
+                tokens = sum(job.tokens for job in previous.jobs)
+                waits = [previous.taken - job.submitted for job in previous.jobs]
+                self.on_batch(BatchRecord(previous.stage.name, tokens, waits, previous.seconds))
+        return batch
 
-    def _take(self) -> tuple[Stage[Any, Any], _Lane, list[_Job]] | None:
+    def _take(self) -> _Batch | None:
         """From the stage that has had the least time, so that encoding cannot starve queries."""
         with self._changed:
             if not self._lanes:
                 return None
-            stage, lane = min(self._lanes.items(), key=lambda item: item[1].spent)
+            stage = min(self._lanes, key=self._spent.__getitem__)
+            lane, self._clock = self._lanes[stage], self._spent[stage]
             jobs: list[_Job] = []
             tokens = 0
-            while lane.jobs and (not jobs or tokens + lane.jobs[0].tokens <= stage.budget):
-                job = lane.jobs.popleft()
+            while lane and (not jobs or tokens + lane[0].tokens <= stage.budget):
+                job = lane.popleft()
                 if not job.future.set_running_or_notify_cancel():
                     continue
                 if job.abandoned and job.abandoned.is_set():
@@ -127,42 +170,58 @@ class Scheduler:
                     continue
                 jobs.append(job)
                 tokens += job.tokens
-            return stage, lane, jobs
-
-    def _account(self, stage: Stage[Any, Any], lane: _Lane, seconds: float) -> None:
-        with self._changed:
-            lane.spent += seconds
-            if not lane.jobs:
+            if not lane:
                 del self._lanes[stage]
+            return _Batch(stage, jobs)
 
-    def _launch(self, stage: Stage[Any, Any], jobs: list[_Job]) -> Callable[[], None] | None:
+    def _charged(self, work: Callable[[_Batch], None], batch: _Batch) -> None:
+        """The wait for a batch counts against its own stage, not against the one that was launched meanwhile."""
+        started = time.perf_counter()
+        work(batch)
+        seconds = time.perf_counter() - started
+        batch.seconds += seconds
+        with self._changed:
+            self._spent[batch.stage] += seconds
+
+    def _launch(self, batch: _Batch) -> None:
+        if not batch.jobs:
+            return
         try:
-            finish = stage.launch([item for job in jobs for item in job.items])
+            batch.finish = batch.stage.launch([item for job in batch.jobs for item in job.items])
         except Exception as error:
             failure = _released(error)
         else:
-            return lambda: self._collect(stage, jobs, finish)
-        self._recover(stage, jobs, failure)
-        return None
+            return
+        self._recover(batch, failure)
 
-    def _collect(self, stage: Stage[Any, Any], jobs: list[_Job], finish: Callable[[], Sequence[Any]]) -> None:
+    def _collect(self, batch: _Batch) -> None:
+        if not batch.finish:
+            return
         try:
-            results = finish()
+            results = batch.finish()
         except Exception as error:
             failure = _released(error)
         else:
             first = 0
-            for job in jobs:
+            for job in batch.jobs:
                 job.future.set_result(results[first : first + len(job.items)])
                 first += len(job.items)
             return
-        self._recover(stage, jobs, failure)
+        batch.finish = None  # it holds the failed batch's tensors
+        self._recover(batch, failure)
 
-    def _recover(self, stage: Stage[Any, Any], jobs: list[_Job], failure: Exception) -> None:
+    def _recover(self, batch: _Batch, failure: Exception) -> None:
         """Each job runs alone, so that a bad one fails no other; and in halves, if memory ran out."""
-        for job in jobs:
+        if isinstance(failure, StoppedError):
+            raise failure
+        if self._placement.on_gpu:
+            # After an illegal access or a failed kernel every CUDA call raises, and this one ends the worker.
+            torch.cuda.synchronize(self._placement.device)
+        for job in batch.jobs:
             try:
-                job.future.set_result(_alone(stage, job.items, failure if len(jobs) == 1 else None))
+                job.future.set_result(_alone(batch.stage, job.items, failure if len(batch.jobs) == 1 else None))
+            except StoppedError:
+                raise
             except Exception as error:
                 job.future.set_exception(error)
 
