@@ -1,0 +1,28 @@
+"""Scoring for interfaces that hand over (query, document) pairs instead of a query with its candidates."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter, itemgetter
+
+from skimrank_engine.documents.source import Document
+from skimrank_engine.errors import SkimrankError
+from skimrank_engine.results import Result
+
+
+def score_pairs(
+    rank: Callable[[str, list[Document]], list[Result]], pairs: Iterable[tuple[str, Document]]
+) -> Iterator[Result]:
+    """In the pairs' order. Neighbours that share a query are ranked together, and only they are held in memory."""
+    first = 0
+    for query, run in groupby(pairs, itemgetter(0)):
+        documents = [document for _, document in run]
+        try:
+            results = rank(query, documents)
+        except SkimrankError as error:
+            if first:
+                error.args = (f"counting from pair {first}, {error}",)
+            raise
+        for result in sorted(results, key=attrgetter("index")):
+            result.index += first
+            yield result
+        first += len(documents)
