@@ -1,0 +1,85 @@
+import gc
+import logging
+import signal
+import sys
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from skimrank_engine.errors import SkimrankError
+from skimrank_engine.extras import require
+from skimrank_engine.settings import Mode, Settings
+
+from ..server.options import DRAIN_SECONDS, PACKAGES, ServerOptions
+from ..server.sockets import bind, is_loopback, url_of
+from .options import Instruction, load, model_flags, parse_size
+from .output import note
+
+_DEFAULT = ServerOptions()
+
+
+@model_flags()
+def serve(
+    settings: Settings,
+    host: Annotated[str, typer.Option(help="Beyond this machine, set --api-key too.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    api_key: Annotated[
+        str | None, typer.Option(envvar="SKIMRANK_API_KEY", help="Required of every request but /health.")
+    ] = None,
+    allow_unauthenticated: Annotated[
+        bool, typer.Option("--allow-unauthenticated", help="Serve beyond this machine with no API key.")
+    ] = False,
+    allowed_hosts: Annotated[
+        list[str] | None, typer.Option("--allowed-host", help="With no key: another name that clients use. Repeat it.")
+    ] = None,
+    mode: Annotated[Mode, typer.Option(help="For requests that name none.")] = _DEFAULT.mode,
+    rescore: Annotated[int, typer.Option(help="How many a cascade scores exactly.")] = _DEFAULT.rescore,
+    instruction: Instruction = None,
+    served_name: Annotated[str | None, typer.Option(help="What replies call the model.")] = None,
+    max_body_bytes: Annotated[
+        int, typer.Option(parser=lambda size: parse_size(str(size)), metavar="SIZE", help="Of a request.")
+    ] = _DEFAULT.max_body_bytes,
+    max_documents: Annotated[int, typer.Option(help="In a request.")] = _DEFAULT.max_documents,
+    max_pages: Annotated[int, typer.Option(help="Over all the documents of a request.")] = _DEFAULT.max_pages,
+    max_tokens: Annotated[int, typer.Option(help="Over all the documents of a request.")] = _DEFAULT.max_tokens,
+    max_image_pixels: Annotated[int, typer.Option(min=1, help="Of an image as it is sent.")] = 64_000_000,
+    drain_seconds: Annotated[int, typer.Option(min=0, help="How long a shutdown waits for requests.")] = DRAIN_SECONDS,
+    access_log: Annotated[bool, typer.Option("--access-log", help="Log each request's path and status.")] = False,
+) -> None:
+    """Serve Cohere's, Jina's, TEI's and vLLM's rerank routes over HTTP."""
+    require("serve", *PACKAGES)
+    options = ServerOptions(
+        mode=mode,
+        instruction=instruction,
+        rescore=rescore,
+        name=served_name,
+        api_key=api_key,
+        allowed_hosts=allowed_hosts or (["*"] if allow_unauthenticated else []),
+        max_body_bytes=max_body_bytes,
+        max_documents=max_documents,
+        max_pages=max_pages,
+        max_tokens=max_tokens,
+    )
+    if not (api_key or allow_unauthenticated or is_loopback(host)):
+        raise SkimrankError(
+            f"anyone who can reach {host} could read and delete documents: set --api-key or SKIMRANK_API_KEY, "
+            "or pass --allow-unauthenticated"
+        )
+    with bind(host, port) as bound:
+        from skimrank_engine.documents.source import Limits
+
+        from ..server.app import create_app
+        from ..server.running import Server
+
+        def announce() -> None:
+            gc.freeze()  # or each full collection would stall requests to walk through all of torch
+            note(f"ready at {url_of(bound)}")
+
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+        logging.getLogger("uvicorn.access").setLevel(logging.INFO)
+        # uvicorn raises the signal again once it has drained, which would end the process with the model still open.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        limits = Limits(bytes=max_body_bytes, pages=max_pages, pixels=max_image_pixels)
+        with load(replace(settings, progress=False), limits=limits) as reranker:
+            Server(create_app(reranker, options), announce, drain_seconds, access_log).serve_on(bound)

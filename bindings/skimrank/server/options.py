@@ -1,0 +1,35 @@
+"""What an operator chooses for a server. It imports nothing heavy, since the command line takes its defaults."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from skimrank_engine.errors import SkimrankError
+from skimrank_engine.settings import DEFAULT_RESCORE, Mode, check_choice, check_range
+
+PACKAGES = ("fastapi", "uvicorn", "prometheus_client")  # of the serve extra
+DRAIN_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class ServerOptions:
+    # For requests that name none.
+    mode: Mode = "exact"
+    instruction: str | None = None
+    rescore: int = DEFAULT_RESCORE
+
+    name: str | None = None  # reported as the model
+    api_key: str | None = field(default=None, repr=False)
+    allowed_hosts: Sequence[str] = ()  # with no key: names besides this machine's own, or "*" for any
+
+    # Over all the documents of one request.
+    max_body_bytes: int = 64 << 20
+    max_documents: int = 1_000
+    max_pages: int = 2_000
+    max_tokens: int = 4_000_000
+
+    def __post_init__(self) -> None:
+        check_choice("mode", self.mode, Mode)
+        for name in ("rescore", "max_body_bytes", "max_documents", "max_pages", "max_tokens"):
+            check_range(name, getattr(self, name), 1)
+        if self.api_key is not None and not self.api_key.strip():
+            raise SkimrankError("the API key is blank")
