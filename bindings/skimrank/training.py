@@ -1,0 +1,31 @@
+"""Training an adapter from Python. docs/training.md describes it."""
+
+from pathlib import Path
+from typing import Any
+
+from skimrank_engine.documents.source import Limits
+from skimrank_engine.extras import require
+from skimrank_engine.settings import Settings
+from skimrank_engine.training.data import TrainingData
+from skimrank_engine.training.recipe import Recipe
+from skimrank_engine.training.report import Report
+
+__all__ = ["Recipe", "Report", "TrainingData", "train"]
+
+
+def train(
+    data: TrainingData,
+    output: str | Path,
+    recipe: Recipe | None = None,
+    *,
+    limits: Limits | None = None,
+    **settings: Any,
+) -> Report:
+    """Writes a peft adapter to the folder `output`, or resumes the run that was stopped there.
+
+    `settings` are `Reranker`'s, and must name a `store`. Under `accelerate launch`, every process makes this call.
+    """
+    require("train", "peft", "accelerate", "ir_measures", "sentence_transformers")
+    from skimrank_engine.training.trainer import train_adapter
+
+    return train_adapter(Settings(**settings), limits or Limits(), data, recipe or Recipe(), output)

@@ -1,0 +1,1 @@
+"""Training a LoRA adapter on the decoder, from stored visual tokens. Needs the `train` extra."""
