@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ class Dataset:
         self._folder, self._split, self._subset = _folder(name, subset), split, subset
         self.name = Path(name).resolve().name
         self._corpus = self._tables("corpus")
+        self._most_documents: int | None = None
         self.qrels: dict[str, dict[str, float]] = {}
         queries: dict[str, str] = {}
         if self._corpus:
@@ -49,18 +51,15 @@ class Dataset:
         if not self.queries:
             raise SkimrankError(f"{name}: no query has a judgement; the ids of the queries and the qrels differ")
 
+    def keep_first(self, documents: int) -> None:
+        """Leaves only the queries that one of these documents is relevant to."""
+        self._most_documents = documents
+        ids = {item.id for item in self}
+        self.qrels = {query: {id_: own[id_] for id_ in own.keys() & ids} for query, own in self.qrels.items()}
+        self.queries = {id_: text for id_, text in self.queries.items() if max(self.qrels[id_].values(), default=0) > 0}
+
     def __iter__(self) -> Iterator[Item]:
-        seen = set()
-        for row, folder in self._rows():
-            if (id_ := row.required("id")) in seen:
-                if "query" in row.fields:  # a page is repeated for each question about it
-                    continue
-                raise SkimrankError(f"{row.where}: duplicate id {id_!r}")
-            seen.add(id_)
-            document = corpora.row_document(row, folder)
-            # A page is ranked by its picture alone, as ViDoRe has it.
-            page, text = document if isinstance(document, list) else (document, document)
-            yield Item(id_, page, text if isinstance(text, str) else row.text("transcript"))
+        return islice(self._items(), self._most_documents)
 
     def items(self, ids: Collection[str]) -> dict[str, Item]:
         wanted = set(ids)
@@ -80,6 +79,19 @@ class Dataset:
                 f"{self.name}: its pages have no text for BM25; give a first-stage run, or rank all {len(texts)} pages"
             )
         return {query: dict.fromkeys(texts, 0.0) for query in queries}
+
+    def _items(self) -> Iterator[Item]:
+        seen = set()
+        for row, folder in self._rows():
+            if (id_ := row.required("id")) in seen:
+                if "query" in row.fields:  # a page is repeated for each question about it
+                    continue
+                raise SkimrankError(f"{row.where}: duplicate id {id_!r}")
+            seen.add(id_)
+            document = corpora.row_document(row, folder)
+            # A page is ranked by its picture alone, as ViDoRe has it.
+            page, text = document if isinstance(document, list) else (document, document)
+            yield Item(id_, page, text if isinstance(text, str) else row.text("transcript"))
 
     def _rows(self) -> Iterator[tuple[tables.Row, Path]]:
         for path in self._corpus:

@@ -1,5 +1,6 @@
 """Clocks and gauges."""
 
+import ctypes
 import gc
 import re
 import time
@@ -64,12 +65,20 @@ def in_own_thread(placement: Placement, function: Callable[[], R]) -> R:
         return pool.submit(run).result()
 
 
-@contextmanager
-def peak_memory(placement: Placement) -> Iterator[Callable[[], int | None]]:
-    """Since the block began: torch's allocations on a GPU, or the whole process's resident memory on Linux."""
+def release_memory(placement: Placement) -> None:
+    """Gives back what earlier rows freed."""
     gc.collect()
     if placement.on_gpu:
         torch.cuda.empty_cache()
+    with suppress(OSError):
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
+
+
+@contextmanager
+def peak_memory(placement: Placement) -> Iterator[Callable[[], int | None]]:
+    """Since the block began: torch's allocations on a GPU, or the whole process's resident memory on Linux."""
+    release_memory(placement)
+    if placement.on_gpu:
         torch.cuda.reset_peak_memory_stats(placement.device)
         yield lambda: torch.cuda.max_memory_allocated(placement.device)
         return

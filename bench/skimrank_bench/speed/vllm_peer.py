@@ -1,38 +1,55 @@
 """Stock vLLM on the same cached visual tokens, which it is sent with every request. It has only a wall clock."""
 
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
-from torch import Tensor
+import torch
 
 from skimrank_engine.backends.interface import Pair
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.extras import require
 
+from ..stock_vllm import Prompt, StockVllm
 from .job import Job, pair_length
 from .rows import Row
-from .timing import clocked
+from .timing import clocked, release_memory
 
 
 def time_stock_vllm(job: Job, row: Row) -> None:
     require("vllm", "vllm")
-    if job.profile.page.tile or job.profile.adapter_files or job.profile.cuts:
+    profile = job.profile
+    if profile.files.read_json("config.json")["model_type"] != "qwen3_vl" or profile.adapter_files or profile.cuts:
         raise SkimrankError("this row needs a Qwen3-VL with no adapter and no max_length")
-    from ..stock_vllm import StockVllm
-
-    warm_up, *timed = ([stock_prompt(job, pair) for pair in pairs] for pairs in (job.warm_up, *job.timed))
-    longest = max(*job.lengths, *map(pair_length, job.warm_up)) + 1
-    folder, dtype = job.profile.files.folder, job.placement.dtype_name
-    with closing(StockVllm(folder, dtype, longest, **job.plan.vllm_options)) as engine:
-        engine.score(warm_up)
-        outcomes = [clocked(partial(engine.score, prompts)) for prompts in timed]
+    # Like skimrank, vLLM has seen every document before the clock starts.
+    every = {pair.window.key: pair._replace(prompt=job.warm_up[0].prompt) for pairs in job.timed for pair in pairs}
+    requests = [list(every.values()), *job.timed]
+    longest = max(pair_length(pair) for pairs in requests for pair in pairs) + 1
+    engine = profile.files.folder, job.placement.dtype_name, longest
+    release_memory(job.placement)
+    with TemporaryDirectory(dir=job.plan.work_dir) as folder, ProcessPoolExecutor(1, get_context("spawn")) as process:
+        torch.save([[stock_prompt(job, pair) for pair in pairs] for pairs in requests], path := Path(folder, "prompts"))
+        _, *outcomes = process.submit(_score_requests, path, engine, job.plan.vllm_options).result()
     row.set_cost(job.cost, job.lengths, job.workload.pairs)
     row.set_wall([seconds for _, seconds in outcomes], job.workload.pairs)
     row.set_difference(outcomes[-1][0], job.reference)
 
 
-def stock_prompt(job: Job, pair: Pair) -> tuple[list[int], list[tuple[Tensor, int, int]]]:
+def _score_requests(
+    path: Path, arguments: tuple[Path, str, int], options: Mapping[str, Any]
+) -> list[tuple[list[float], float]]:
+    """In a process of its own, which vLLM is free to change."""
+    with closing(StockVllm(*arguments, **options)) as engine:
+        return [clocked(partial(engine.score, prompts)) for prompts in torch.load(path, weights_only=True)]
+
+
+def stock_prompt(job: Job, pair: Pair) -> Prompt:
     """vLLM expands an image's pad itself, so each run of pads becomes one."""
     ids = np.concatenate([pair.prompt.head, pair.window.ids, pair.prompt.tail])
     pad = ids == job.prompter.image_token

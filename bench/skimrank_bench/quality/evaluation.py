@@ -1,0 +1,110 @@
+"""Every system on one collection: metrics with paired intervals, and TREC runs."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skimrank_engine.devices import Placement, choose_placement
+from skimrank_engine.errors import blame
+from skimrank_engine.inputs.trec import Run
+from skimrank_engine.metrics import Interval, interval, paired_difference, per_query
+from skimrank_engine.settings import Settings
+
+from ..machine import describe_machine
+from .cross_encoder import cross_encode
+from .journal import Journal, Outcome
+from .protocol import Protocol
+from .reranking import rerank
+from .task import Task, load_task
+
+
+@dataclass
+class Standing:
+    system: str
+    value: Interval
+    over_first_stage: Interval | None
+    over_baseline: Interval | None  # the first reranker
+    wall_pps: float | None  # with the documents already encoded
+    note: str | None
+    run_file: str
+
+
+@dataclass
+class Evaluation:
+    dataset: str
+    model: str
+    measure: str
+    queries: int
+    calibration_queries: int
+    unretrieved_queries: int
+    candidates: int
+    machine: dict[str, Any]
+    standings: list[Standing]  # the first stage, the baseline, then the others
+
+    def record(self) -> dict[str, Any]:
+        """For JSON, with each interval's fields named."""
+        return asdict(self, dict_factory=lambda fields: {name: _named(value) for name, value in fields})
+
+
+def _named(value: object) -> object:
+    return value._asdict() if isinstance(value, Interval) else value
+
+
+def evaluate(name: str, protocol: Protocol, settings: Settings, output: Path) -> Evaluation:
+    """Writes to the collection's own folder in `output`. Unless `settings` name a store, one is kept there too."""
+    variants = protocol.variants(replace(settings, store=settings.store or output / "store"))
+    placement, task = choose_placement(settings.device, settings.dtype, settings.fp8), load_task(name, protocol)
+    with blame(folder := output / task.name, OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    pairs, measure = sum(len(task.first_stage[query]) for query in task.tested), protocol.preset.measure
+    standings: list[Standing] = []
+    values: list[dict[str, float]] = []
+    for outcome in _outcomes(task, protocol, variants, placement, folder):
+        own = per_query(outcome.run, task.qrels, measure)
+        over = [paired_difference(own, values[index]) if index < len(values) else None for index in (0, 1)]
+        values.append(own)
+        path = folder / (re.sub(r"[^\w.=-]+", "_", outcome.system) + ".trec")
+        write_run(outcome.run, path)
+        speed = pairs / outcome.seconds if outcome.seconds else None
+        mean = interval(list(own.values()))
+        standings.append(Standing(outcome.system, mean, over[0], over[1], speed, outcome.note, str(path)))
+    counts = len(task.tested), len(task.held_out), task.unretrieved, max(map(len, task.first_stage.values()))
+    evaluation = Evaluation(task.name, str(settings.model), measure, *counts, describe_machine(placement), standings)
+    record = evaluation.record() | {"protocol": vars(protocol), "settings": vars(settings)}
+    with blame(folder, OSError):
+        (folder / "results.json").write_text(json.dumps(record, indent=2, default=str) + "\n")
+    return evaluation
+
+
+def _outcomes(
+    task: Task, protocol: Protocol, variants: dict[str, Settings], placement: Placement, folder: Path
+) -> Iterator[Outcome]:
+    has_text = any(item.text for item in task.items.values())
+    first_stage = "first stage" if protocol.run else "BM25" if has_text else "corpus order"
+    yield Outcome(first_stage, {query: dict(task.first_stage[query]) for query in task.tested})
+    with closing(Journal(folder / "scores.sqlite")) as journal:
+        for variant, settings in variants.items() if protocol.modes else ():
+            yield from rerank(task, protocol, variant, settings, journal, folder)
+        for name in protocol.cross_encoders:
+            yield cross_encode(task, name, placement, journal)
+
+
+def write_run(run: Run, path: Path) -> None:
+    """trec_eval reads scores in single precision and breaks ties by id, so a tie is written one step lower."""
+    with blame(path, OSError), path.open("w", encoding="utf-8") as file:
+        for query, scores in run.items():
+            written = np.float32(np.inf)
+            for rank, id_ in enumerate(sorted(scores, key=lambda id_: -scores[id_]), 1):
+                written = min(np.float32(scores[id_]), np.nextafter(written, np.float32(-np.inf)))
+                print(_unspaced(query), "Q0", _unspaced(id_), rank, float(written), path.stem, file=file)
+
+
+def _unspaced(id_: str) -> str:
+    """TREC's columns are split at whitespace, which a page's file name may hold."""
+    return re.sub(r"\s", "%20", id_)

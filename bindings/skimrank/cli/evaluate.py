@@ -1,0 +1,121 @@
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+import typer
+
+from skimrank_bench.quality.protocol import PresetName, Protocol
+from skimrank_engine.errors import SkimrankError
+from skimrank_engine.extras import require
+from skimrank_engine.settings import DEFAULT_RESCORE, Mode, Order, Settings
+
+from .options import Instruction, Json, model_flags, parse_pair
+from .output import note, print_json, print_table
+
+if TYPE_CHECKING:
+    from skimrank_bench.quality.evaluation import Evaluation
+    from skimrank_engine.metrics import Interval
+
+
+@model_flags()
+def evaluate(
+    settings: Settings,
+    datasets: Annotated[list[str], typer.Argument(help="Folders or Hugging Face names, in BEIR's or ViDoRe's layout.")],
+    output: Annotated[Path, typer.Option(help="For runs, results, charts, and what resuming needs.")] = Path("eval"),
+    preset: Annotated[PresetName | None, typer.Option(help="A paper's protocol.")] = None,
+    measure: Annotated[str | None, typer.Option(help="As ir_measures names it; usually nDCG@10.")] = None,
+    split: str = "test",
+    subset: Annotated[str | None, typer.Option(help="The language, in a set with one folder for each.")] = None,
+    qrels: Annotated[Path | None, typer.Option(help="Judgements, instead of the collection's.")] = None,
+    run: Annotated[Path | None, typer.Option(help="The first stage, instead of BM25.")] = None,
+    k1: Annotated[float, typer.Option(help="Of BM25.")] = 1.5,
+    b: Annotated[float, typer.Option(help="Of BM25.")] = 0.75,
+    candidates: Annotated[int | None, typer.Option(help="For each query; usually 100.")] = None,
+    queries: Annotated[int | None, typer.Option(help="Test only the first so many judged queries.")] = None,
+    documents: Annotated[int | None, typer.Option(help="Keep the first so many documents, and their queries.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Shuffle the queries first.")] = None,
+    mode: Annotated[list[str] | None, typer.Option(help="exact, fast or cascade; or none. Repeatable.")] = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(parser=parse_pair, metavar="NAME=VALUE", help="Also test with this setting changed. Repeatable."),
+    ] = None,
+    cross_encoder: Annotated[list[str] | None, typer.Option(help="A text reranker to test too. Repeatable.")] = None,
+    fusion: Annotated[bool, typer.Option("--fusion", help="Also test each mode fused with the first stage.")] = False,
+    fusion_weight: Annotated[float | None, typer.Option(help="Instead of the readout's, or 0.8.")] = None,
+    rescore: Annotated[int, typer.Option(help="Candidates that a cascade scores again.")] = DEFAULT_RESCORE,
+    instruction: Instruction = None,
+    calibrate: Annotated[int, typer.Option(help="Fit the readout on so many queries, which are not tested.")] = 0,
+    target: Annotated[float | None, typer.Option(help="With --calibrate: the agreement to reach.")] = None,
+    fast_order: Annotated[Order | None, typer.Option(help="With --calibrate: the prompt order.")] = None,
+    depth: Annotated[int | None, typer.Option(help="With --calibrate: the layers that run.")] = None,
+    keep: Annotated[float | None, typer.Option(help="With --calibrate: the share of visual tokens.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure ranking quality on judged collections. Run it again to resume."""
+    search = {"target": target, "order": fast_order, "depth": depth, "keep": keep}
+    protocol = Protocol(
+        preset_name=preset,
+        measure=measure,
+        split=split,
+        subset=subset,
+        qrels=qrels,
+        run=run,
+        k1=k1,
+        b=b,
+        candidates=candidates,
+        queries=queries,
+        documents=documents,
+        seed=seed,
+        modes=[cast(Mode, name) for name in mode or ["exact"] if name != "none"],
+        vary=cast(list[tuple[str, Any]], vary or []),
+        cross_encoders=cross_encoder or (),
+        fusion=fusion or fusion_weight is not None,
+        fusion_weight=fusion_weight,
+        rescore=rescore,
+        instruction=instruction,
+        calibration_queries=calibrate,
+        calibration={name: value for name, value in search.items() if value is not None},
+    )
+    if len(datasets) > 1 and (run or qrels):
+        raise SkimrankError("--run and --qrels belong to one collection; evaluate each on its own")
+    if len({Path(name).resolve().name for name in datasets}) < len(datasets):
+        raise SkimrankError("two collections have one name, so their results would share a folder")
+    require("bench", "ir_measures", *(["sentence_transformers"] if cross_encoder else []))
+    from skimrank_bench.quality import evaluation
+    from skimrank_bench.quality.chart import plot_quality
+
+    results = []
+    for name in datasets:
+        results.append(result := evaluation.evaluate(name, protocol, settings, output))
+        plot_quality(result, output / result.dataset / "quality.png")
+        if not as_json:
+            _print_result(result)
+        note(f"runs, results and chart: {output / result.dataset}")
+    if as_json:
+        print_json([result.record() for result in results])
+    elif len(results) > 1:
+        systems = zip(*(result.standings for result in results), strict=True)
+        means = [(own[0].system, f"{fmean(standing.value.mean for standing in own):.4f}") for own in systems]
+        print_table(("system", f"mean {results[0].measure}"), means)
+
+
+def _print_result(result: "Evaluation") -> None:
+    print(f"{result.dataset}: {result.queries} queries, top {result.candidates}, with 95% intervals")
+    if result.unretrieved_queries:
+        print(f"{result.unretrieved_queries} judged queries are not in the run, and are left out")
+    against = [f"against {standing.system}" for standing in result.standings[:2]]
+    rows = [
+        (
+            standing.system,
+            _interval(standing.value, ".3f"),
+            *[_interval(over, "+.3f") for over in (standing.over_first_stage, standing.over_baseline)][: len(against)],
+            f"{standing.wall_pps:,.1f}" if standing.wall_pps else "",
+            standing.note or "",
+        )
+        for standing in result.standings
+    ]
+    print_table(("system", result.measure, *against, "wall PPS", ""), rows)
+
+
+def _interval(interval: "Interval | None", style: str) -> str:
+    return f"{interval.mean:{style}} ({interval.low:{style}} to {interval.high:{style}})" if interval else ""

@@ -1,0 +1,190 @@
+"""That the benchmark measures the right things. No test here depends on how fast anything is."""
+
+import json
+import sys
+from dataclasses import replace
+from statistics import fmean
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+from torch.utils.flop_counter import FlopCounterMode
+
+import tiny
+from skimrank_bench.random_model import SHAPES
+from skimrank_bench.speed.benchmark import run_benchmark
+from skimrank_bench.speed.job import Job, pair_batches
+from skimrank_bench.speed.ours import executed_flops
+from skimrank_bench.speed.padded import best_batch_size
+from skimrank_bench.speed.plan import Plan
+from skimrank_bench.speed.vllm_peer import stock_prompt
+from skimrank_bench.speed.workloads import make_workload
+from skimrank_bench.text_models import TEXT_MODELS
+from skimrank_engine.settings import Settings
+
+MINILM = "ms-marco-MiniLM-L6-v2"
+
+
+def rows_of(model, settings=None, **plan):
+    plan = Plan(str(model), **{"candidates": [2], "repetitions": 1, "batch_sizes": [2], "tiers": ["host"]} | plan)
+    return {row.system: row for row in run_benchmark(plan, Settings(dtype="float32", **settings or {})).rows}
+
+
+def lengths(load, model, workload):
+    reranker = load(model, text_as="pixels", max_pixels=workload.settings.max_pixels)
+    prompt = reranker.engine.scorer.prompt(workload.timed[0].query, None, None)
+    candidates = reranker.engine.corpus.inline(list(workload.documents.values()))
+    return [len(prompt.head) + candidate.outline.length + len(prompt.tail) for candidate in candidates]
+
+
+@pytest.fixture(scope="module")
+def job(qwen, tmp_path_factory):
+    settings = Settings(qwen, store=tmp_path_factory.mktemp("store"), dtype="float32", text_as="pixels")
+    return Job(Plan(), make_workload("passages", settings, 2, 30, 1, 0))
+
+
+def test_a_whole_run_at_the_command_line(cli, monkeypatch, tmp_path):
+    monkeypatch.setitem(SHAPES, "tiny", tiny.config("qwen"))
+    small = TEXT_MODELS[MINILM].config | {"num_hidden_layers": 1, "hidden_size": 24, "max_position_embeddings": 300}
+    monkeypatch.setitem(TEXT_MODELS, MINILM, TEXT_MODELS[MINILM]._replace(config=small))
+    for module in ("bm25s", "ir_measures", "loky", "pypdfium2", "vllm"):
+        monkeypatch.setitem(sys.modules, module, None)
+    names = ("exact", "fast", "transformers", "indexing", MINILM, "zerank-2", "stock-vllm", "fast-vllm")
+    ran = cli(
+        *("bench", "--random-weights", "--model", "tiny", "--dtype", "float32", "--candidates", 3, "--repetitions", 2),
+        *("--depth", 2, "--tier", "disk", "--tier", "host", "--paper", *(f"--row={name}" for name in names)),
+        *("--output", tmp_path / "speed.json", "--plot", tmp_path / "speed.png"),
+    )
+    assert ran.status == 0, ran.err
+    report = json.loads((tmp_path / "speed.json").read_text())
+    rows = {(row["system"], row["tier"]): row for row in report["rows"]}
+    exact, fast, baseline = rows["exact", "host"], rows["fast", "host"], rows["transformers", None]
+
+    assert {row["weights"] for row in rows.values()} == {"random"}
+    assert baseline["largest_difference"] < 1e-3
+    assert exact["speedup"] == exact["forward_pps"] / baseline["forward_pps"]
+    assert exact["with_vision_pps"] < exact["forward_pps"]
+    assert fast["executed_tflops"] < exact["executed_tflops"] < exact["true_tflops"] <= baseline["executed_tflops"]
+    assert exact["stored_bytes"] == baseline["stored_bytes"] > fast["stored_bytes"] > 0
+    for name in ("exact", "fast"):
+        assert rows[name, "disk"]["p99_ms"] >= rows[name, "disk"]["p50_ms"] > 0
+        assert rows[name, "disk"]["note"] is rows[name, "host"]["note"] is None  # every read came from its tier
+    assert rows["indexing", None]["tokens"] == rows["transformers-indexing", None]["tokens"]
+    assert "cut at 300 tokens" in rows[MINILM, None]["note"]
+    assert "only with real weights" in rows["zerank-2", None]["note"]
+    assert all('pip install ".[vllm]"' in rows[name, None]["note"] for name in ("stock-vllm", "fast-vllm"))
+    assert report["machine"]["versions"]["torch"] in torch.__version__
+    measured, published = ran.out.split("Published by RenderRank")
+    assert "RenderRank" not in measured
+    assert "76.8" in published
+    assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_transformers_scores_the_same_tiles_and_windows(smol):
+    rows = rows_of(smol, workloads=["long"], rows=["transformers"])
+    assert rows["transformers"].largest_difference < 1e-3
+    assert rows["transformers"].tokens == pytest.approx(4000, rel=0.2)
+
+
+def test_transformers_scores_a_collection_with_an_adapter_and_a_cut(qwen, lora, collection):
+    settings = {"adapter": lora, "max_length": 190}
+    rows = rows_of(qwen, settings, workloads=[str(collection)], rows=["transformers"], repetitions=3)
+    assert rows["transformers"].largest_difference < 1e-3
+
+
+@hypothesis_settings(max_examples=4)
+@given(seed=st.integers(0, 1000), query_tokens=st.integers(5, 40))
+def test_no_query_repeats_and_the_seed_varies_the_documents(qwen, seed, query_tokens):
+    one, other = (make_workload("passages", Settings(qwen), 4, query_tokens, 20, s) for s in (seed, seed + 1))
+    queries = [request.query for request in one.timed] + one.spare_queries
+    assert len(set(queries)) == len(queries)
+    assert not set(one.documents.values()) & set(other.documents.values())
+
+
+@pytest.mark.parametrize("family", ["qwen", "smol"])
+def test_passages_have_the_papers_mean_and_mixed_lengths(request, load, family):
+    model = request.getfixturevalue(family)
+    workload = make_workload("passages", Settings(model), 40, 30, 1, 0)
+    tokens = lengths(load, model, workload)
+    assert fmean(tokens) == pytest.approx(290, abs=5)
+    assert max(tokens) > 1.8 * min(tokens)
+    assert len(load(model).engine.model.prompter.prompt(workload.timed[0].query, None, "document-first").tail) == 30
+
+
+def test_pages_span_their_range(load, qwen):
+    workload = make_workload("pages", Settings(qwen), 4, 30, 1, 0)
+    visual = [page.width * page.height // 32**2 for page in workload.documents.values()]
+    assert 1260 <= min(visual) < 1450 < 1600 < max(visual) <= 1800
+    assert len({whole - own for whole, own in zip(lengths(load, qwen, workload), visual, strict=True)}) == 1
+
+
+@pytest.mark.parametrize("mode", ["exact", "fast"])
+def test_executed_flops_are_the_products_that_run(job, monkeypatch, mode):
+    """Attention is left out on both sides, since the twin multiplies masked parts too."""
+    monkeypatch.setattr("skimrank_kernels.linear._ONEDNN", False)  # the counter does not know its operators
+    with job.open(device="cpu") as reranker:
+        engine, readout = reranker.engine, None
+        if mode == "fast":
+            readout = reranker.calibrate(job.workload.spare_queries, order="document-first", depth=3, keep=0.5).readout
+        (pairs,), ending = pair_batches(reranker, job.workload.timed[0], readout), engine.backend.exit(readout)
+
+        def count():
+            packed = ending.pack(pairs)
+            with FlopCounterMode(display=False) as counter:
+                ending.forward(packed)
+            return counter.get_flop_counts()["Global"]
+
+        counted = engine.scheduler.call(count)
+    shape = job.cost.shape
+    wider = replace(shape, hidden=2 * shape.hidden)  # doubles every product, and leaves attention as it is
+    products = executed_flops(wider, pairs, readout) - executed_flops(shape, pairs, readout)
+    assert products == pytest.approx(counted[torch.ops.aten.mm], rel=1e-3)
+
+
+def test_stock_vllm_gets_one_pad_an_image(job):
+    pair = job.timed[0][0]
+    ids, ((features, rows, columns),) = stock_prompt(job, pair)
+    at, pad = ids.index(job.prompter.image_token), [job.prompter.image_token]
+    assert ids[:at] + pad * rows * columns + ids[at + 1 :] == [*pair.prompt.head, *pair.window.ids, *pair.prompt.tail]
+    assert (features.shape[1], columns) == (rows * columns, 28)
+
+
+def test_the_search_finds_the_fastest_batch_that_fits(job):
+    def run(size, watch):
+        if size > 25:
+            raise torch.OutOfMemoryError
+        watch.seconds = lambda: 1 + abs(size - 15) / 100
+
+    assert best_batch_size(job, 100, run) == 15
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--row", "exakt"], "unknown row 'exakt'"),
+        (["--workload", "nowhere"], "'nowhere' is not a folder"),
+        (["--candidates", "0"], "candidates must be at least 1"),
+        (["--device", "cpu", "--tier", "gpu"], "needs a CUDA device"),
+        (["--random-weights", "--model", "some/other"], "random weights come in the shapes of"),
+        (["--plot", "nowhere/speed.png"], "no such folder"),
+    ],
+)
+def test_bad_options_are_named(cli, arguments, message):
+    ran = cli("bench", *arguments)
+    assert ran.status == 1
+    assert message in ran.err
+
+
+@pytest.mark.slow
+def test_compiled_transformers_gives_the_same_scores(qwen):
+    assert rows_of(qwen, rows=["transformers-compile"])["transformers-compile"].largest_difference < 1e-3
+
+
+@pytest.mark.gpu
+def test_every_tier_on_a_gpu(qwen):
+    plan = Plan(str(qwen), workloads=["passages"], rows=["exact", "fast", "transformers", "indexing"], repetitions=2)
+    rows = run_benchmark(plan, Settings()).rows
+    assert {row.tier for row in rows} == {"gpu", "host", "disk", None}
+    assert all(row.wall_pps and not row.note for row in rows)
