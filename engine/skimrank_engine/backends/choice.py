@@ -7,4 +7,8 @@ from .native import NativeBackend
 
 
 def open_backend(settings: Settings, model: Model, store: Store, tiers: Tiers, budget: int) -> Backend:
+    if settings.backend == "vllm":
+        from .vllm.backend import VllmBackend
+
+        return VllmBackend(settings, model, store, tiers, budget)
     return NativeBackend(model, tiers, budget)

@@ -1,0 +1,114 @@
+"""`fast` and `cascade` with an adapter on real engines, against the native backend and transformers."""
+
+import psutil
+import pytest
+import torch
+import torch.nn.functional as F
+
+from files import noise
+from reference import Reference
+from skimrank_engine.fast.readout import Readout, Setting
+from skimrank_engine.scheduler import StoppedError
+
+pytestmark = pytest.mark.vllm
+
+QUERY = "what is the fare of the ferry to the island, and when does the last one leave?"
+DEPTH = 2
+WEIGHTS = torch.randn(2, 64, generator=torch.Generator().manual_seed(0)) / 2
+
+
+@pytest.fixture(scope="module")
+def both(share, lora, tmp_path_factory):
+    """They share a store, and so its readout and its prefixes."""
+    store = tmp_path_factory.mktemp("store")
+    return [share(backend, adapter=lora, text_as="tokens", store=store) for backend in ("vllm", "native")]
+
+
+def save_readout(reranker, order, keep=1.0, blank_weight=0.0, depth=DEPTH):
+    readouts = reranker.engine.readouts
+    readouts.save(Readout(Setting(order, depth, keep), WEIGHTS, 0.0, blank_weight, readouts.fitted_on(None), 1.0, 0.0))
+
+
+@torch.inference_mode()
+def shallow_score(reference, prompt, document, document_first):
+    """The readout in transformers: the tail runs on a cache whose document is rounded to int8 if it came first."""
+    inputs, tail = reference.inputs(QUERY, document, document_first=document_first), len(prompt.tail)
+    decoder, calls = reference.model.get_base_model().model.language_model, []
+    with decoder.register_forward_pre_hook(lambda _, __, named: calls.append(named), with_kwargs=True):
+        cache = reference.model(**inputs, use_cache=True).past_key_values
+    length, positions = inputs["input_ids"].shape[1], calls[0]["position_ids"]
+    cache.crop(-tail)
+    for layer in cache.layers if document_first else ():
+        for states in (layer.keys[:, :, len(prompt.head) :], layer.values[:, :, len(prompt.head) :]):
+            step = states.abs().amax(3, keepdim=True) / 127
+            states.copy_((states / step).round() * step)
+    positions = (torch.arange(length)[None] if positions is None else positions)[..., -tail:]
+    outputs = decoder(
+        inputs["input_ids"][:, -tail:], position_ids=positions, past_key_values=cache, output_hidden_states=True
+    )
+    states = F.rms_norm(outputs.hidden_states[DEPTH][0], [64], eps=1e-6)
+    return (WEIGHTS[0] @ states[-1] + WEIGHTS[1] @ states.mean(0)).item()
+
+
+@pytest.mark.parametrize("order", ["document-first", "query-first"])
+def test_early_exit(both, qwen, lora, documents, order, assert_match):
+    vllm, native = both
+    save_readout(vllm, order)
+    vllm.warm_up("fast")
+    prompt, reference = vllm.engine.model.prompter.prompt(QUERY, None, order), Reference(qwen, lora)
+    want = [shallow_score(reference, prompt, document, order == "document-first") for document in documents]
+    # The second time the prefix cache has most of each pair, and the whole tail must still be pooled.
+    for _ in range(2):
+        assert_match(vllm.score(QUERY, documents, mode="fast"), native.score(QUERY, documents, mode="fast"), want)
+    assert list(vllm.engine.backend.engines) == [DEPTH]
+
+
+@pytest.mark.parametrize("order", ["document-first", "query-first"])
+def test_subsampled_and_offset_by_the_blank_pair(both, documents, order, assert_match):
+    save_readout(both[0], order, keep=0.5, blank_weight=-0.5)
+    for query in (QUERY, "fare?"):
+        assert_match(*(reranker.score(query, documents, mode="fast") for reranker in both))
+
+
+def test_a_reused_id_never_returns_the_old_prefix(both, assert_match):
+    save_readout(both[0], "document-first", keep=0.5)
+    scores = []
+    for seed in range(3):
+        both[0].index({"page": noise(288, 256, seed)})
+        scores.append([reranker.score(QUERY, ids=["page"], mode="fast")[0] for reranker in both])
+    assert_match(*zip(*scores, strict=True))
+
+
+def test_cascade_adds_the_full_engine(both, qwen, lora, documents, assert_match):
+    save_readout(both[0], "document-first", keep=0.5)
+    got, want = (reranker.rank(QUERY, documents, mode="cascade", rescore=2) for reranker in both)
+    assert [(result.index, result.mode) for result in got] == [(result.index, result.mode) for result in want]
+    assert_match(*([result.logit for result in results] for results in (got, want)))
+    assert_match(both[0].score(QUERY, documents), Reference(qwen, lora).scores(QUERY, documents))
+    assert set(both[0].engine.backend.engines) == {DEPTH, None}
+
+
+def test_calibrating_to_another_depth_replaces_the_shallow_engine(both, assert_match):
+    vllm, ids = both[0], [f"text-{number}" for number in range(8)]
+    vllm.index({id_: f"ferry {number} costs {number**3} euros" for number, id_ in enumerate(ids)})
+    save_readout(vllm, "query-first")
+    vllm.warm_up("fast")
+    old = vllm.engine.backend.engines[DEPTH].pid
+    vllm.calibrate([f"ferry {number}" for number in range(16)], order="query-first", depth=4, keep=1.0, candidates=4)
+    got, want = (reranker.score(QUERY, ids=ids, mode="fast") for reranker in both)
+    assert got == pytest.approx(want, abs=1e-3)
+    assert set(vllm.engine.backend.engines) == {4, None}
+    assert not psutil.pid_exists(old)
+
+
+def test_an_engine_that_dies_stops_the_reranker_and_closing_ends_the_other(both):
+    vllm = both[0]
+    save_readout(vllm, "query-first", depth=4)
+    vllm.warm_up("cascade")
+    pids = [engine.pid for engine in vllm.engine.backend.engines.values()]
+    psutil.Process(vllm.engine.backend.engines[None].pid).kill()
+    for _ in range(2):
+        with pytest.raises(StoppedError, match="vLLM stopped: its process ended with status -9"):
+            vllm.score(QUERY, ["a ferry"])
+    vllm.close()
+    assert not any(map(psutil.pid_exists, pids))
