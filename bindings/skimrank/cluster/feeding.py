@@ -1,0 +1,125 @@
+"""Indexing as a Ray Data pipeline. Its tasks hand each document to the replica that owns it, which encodes it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+import ray.data
+
+from skimrank_engine.documents.source import Document, Item, Limits, Source, document_name, read_source
+from skimrank_engine.errors import SkimrankError
+from skimrank_engine.streams import batches
+
+from .calls import Calls
+from .folder import by_shard
+
+Pairs: TypeAlias = Iterable[tuple[str, Document]]
+
+_ITEM = pa.struct({"kind": pa.string(), "data": pa.large_binary()})
+_SOURCES = pa.schema({"id": pa.string(), "name": pa.string(), "items": pa.list_(_ITEM)})
+# A row with no id is an error that ends the whole run.
+_OUTCOMES = pa.schema({"id": pa.string(), "error": pa.string()})
+_COLUMNS = ["id", "document"]  # of a user's dataset
+_SAMPLE, _DOCUMENTS_PER_CALL = 64, 256
+# Ray Data cannot pull from the caller's iterator, so that is read a round at a time.
+_BLOCK_BYTES, _ROUND_BYTES = 32 << 20, 512 << 20
+_LEAST_TASKS, _MOST_TASKS = 2, 8
+
+
+def read_here(document: Document, otherwise: str, limits: Limits) -> Source:
+    """A path means the caller's file, which a node may not have."""
+    name = document_name(document, otherwise)
+    return replace(read_source(document, name, limits), name=_encodable(name))
+
+
+def survey_dataset(dataset: Any) -> tuple[int, list[tuple[str, Document]]]:
+    """Only the ids and the first few documents come to the caller."""
+    from skimrank_engine.indexing import survey
+
+    first = [row for table in _tables(dataset.limit(_SAMPLE)) for row in table.to_pylist()]
+    if not first:
+        return 0, []
+    if missing := [column for column in _COLUMNS if column not in first[0]]:
+        raise SkimrankError(f"the dataset has no column named {' or '.join(missing)}")
+    count, _ = survey((id_, "") for table in _tables(dataset.select_columns(["id"])) for id_ in table["id"].to_pylist())
+    return count, [(row["id"], row["document"]) for row in first]
+
+
+def feed(
+    documents: Pairs, calls: Calls, instruction: str | None, limits: Limits, advance: Callable[[int], object]
+) -> dict[str, str]:
+    """Returns why each document that was not indexed was not."""
+    failures: dict[str, str] = {}
+    shards = len(calls.handles)
+    for dataset in _datasets(documents, shards, limits, failures):
+        outcomes = dataset.map_batches(
+            _deliver,
+            fn_args=(calls, instruction),
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=ray.data.TaskPoolStrategy(size=min(max(shards, _LEAST_TASKS), _MOST_TASKS)),
+            num_cpus=0,  # they only wait, and the replicas may hold every core
+        )
+        for table in _tables(outcomes):
+            for row in table.to_pylist():
+                if row["id"] is None:
+                    raise SkimrankError(row["error"])
+                if row["error"]:
+                    failures[row["id"]] = row["error"]
+            advance(len(table))
+    return failures
+
+
+def _datasets(documents: Any, shards: int, limits: Limits, failures: dict[str, str]) -> Iterable[Any]:
+    if isinstance(documents, ray.data.Dataset):
+        return [documents.select_columns(_COLUMNS)]
+
+    def sources() -> Iterator[tuple[str, Source]]:
+        for id_, document in documents:
+            try:
+                yield id_, read_here(document, repr(id_), limits)
+            except SkimrankError as error:
+                failures[id_] = str(error)
+
+    def table(block: list[tuple[str, Source]]) -> Any:
+        rows = [{"id": id_, "name": source.name, "items": list(map(tuple, source.items))} for id_, source in block]
+        return pa.Table.from_pylist(rows, _SOURCES)
+
+    least = _BLOCK_BYTES // (_DOCUMENTS_PER_CALL * shards)
+    tables = map(table, batches(sources(), lambda pair: max(pair[1].size, least), _BLOCK_BYTES))
+    # Blocks of short texts count as 2 MB, which bounds how many a round has.
+    return map(ray.data.from_arrow, batches(tables, lambda block: max(block.nbytes, 2 << 20), _ROUND_BYTES))
+
+
+def _pairs(table: Any) -> Iterator[tuple[str, Document]]:
+    for row in table.to_pylist():
+        read = "items" in row
+        yield row["id"], Source(tuple(Item(**item) for item in row["items"]), row["name"]) if read else row["document"]
+
+
+def _deliver(table: Any, calls: Calls, instruction: str | None) -> Iterator[Any]:
+    shards = len(calls.handles)
+    for pairs in batches(_pairs(table), lambda _: 1, _DOCUMENTS_PER_CALL * shards):
+        owned = by_shard((id_ for id_, _ in pairs), shards)
+        try:
+            answers = calls.scatter("index", {s: ([pairs[n] for n in own], instruction) for s, own in owned.items()})
+        except SkimrankError as error:
+            yield pa.Table.from_pylist([{"id": None, "error": _encodable(str(error))}], _OUTCOMES)
+            return
+        failures = {id_: _encodable(cause) for answer in answers.values() for id_, cause in answer.items()}
+        yield pa.Table.from_pylist([{"id": id_, "error": failures.get(id_)} for id_, _ in pairs], _OUTCOMES)
+
+
+def _tables(dataset: Any) -> Iterator[Any]:
+    """Runs a dataset that was derived here, and so has its own copy of the settings."""
+    context = dataset.context
+    context.enable_progress_bars = context.print_on_execution_start = False
+    # They would take a task that waits for its replica to be hung, and stall while asking the dashboard about it.
+    context.issue_detectors_config.detectors = []
+    return iter(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))
+
+
+def _encodable(text: str) -> str:
+    """A file's name need not be UTF-8, and Arrow's strings must."""
+    return text.encode(errors="backslashreplace").decode()

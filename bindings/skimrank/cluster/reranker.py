@@ -1,0 +1,127 @@
+"""The Python API over a Ray cluster."""
+
+import atexit
+import heapq
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import ray.data
+
+from skimrank_engine.documents.source import Document, Limits
+from skimrank_engine.errors import IndexingError, SkimrankError
+from skimrank_engine.fast.calibration import Calibration
+from skimrank_engine.indexing import Estimate, survey
+from skimrank_engine.inputs.trec import Run
+from skimrank_engine.settings import DEFAULT_MODEL, Settings, check_range
+from skimrank_engine.streams import progress_bar
+
+from ..pending import Pending
+from ..reranker import Reranker
+from .connection import connected
+from .deployment import cores_each, deployed
+from .engine import ShardedEngine
+from .feeding import Pairs, feed, read_here, survey_dataset
+from .folder import Folder, by_shard
+
+
+class ClusterReranker(Reranker):
+    """A `Reranker` whose store is split into `shards`, each owned by one Ray Serve replica.
+
+    It uses the cluster that `ray.init` has connected to, else the one at `address`, else a local one of its own.
+    `resources` are Ray's actor options for each replica. `timeout` is how many seconds a call waits for a replica
+    that is starting or down. With `keep_running`, `close` leaves the replicas for the next `ClusterReranker` to join.
+    """
+
+    engine: Any
+
+    def __init__(
+        self,
+        model: str | Path = DEFAULT_MODEL,
+        *,
+        store: str | Path,
+        shards: int | None = None,
+        address: str | None = None,
+        resources: Mapping[str, Any] | None = None,
+        timeout: float = 300,
+        keep_running: bool = False,
+        limits: Limits | None = None,
+        **settings: Any,
+    ) -> None:
+        if store is None:
+            raise SkimrankError("a cluster needs a store, in a folder that all its nodes share")
+        check_range("timeout", timeout, 0.1)
+        named = {name: str(settings[name]).removeprefix("torch.") for name in ("device", "dtype") if settings.get(name)}
+        chosen = Settings(model, **settings | named)
+        self._limits, self._progress = limits or Limits(), chosen.progress
+        self._folder = folder = Folder.open(store, shards)
+        with ExitStack() as stack:
+            stack.enter_context(connected(address, folder.shards * cores_each(folder.shards) + 1))
+            self._calls = stack.enter_context(
+                deployed(folder, chosen, self._limits, resources or {}, timeout, keep_running)
+            )
+            self._stack = stack.pop_all()
+        self.engine = ShardedEngine(self._calls, self._limits)
+        self.pending = Pending(chosen.max_pending)
+        # Replicas outlive their caller. This runs before Ray's own hook, which was registered earlier.
+        atexit.register(self.close)
+
+    def index(
+        self,
+        documents: Mapping[str, Document] | Pairs,
+        *,
+        instruction: str | None = None,
+        on_estimate: Callable[[Estimate], object] | None = None,
+    ) -> None:
+        """As `Reranker.index`. It also takes a `ray.data.Dataset` with the columns `id` and `document`."""
+        self._calls.require_open()
+        pairs = documents.items() if isinstance(documents, Mapping) else documents
+        pairs = list(pairs) if isinstance(pairs, Iterator) else pairs  # there are two passes
+        count, sample = survey_dataset(pairs) if isinstance(pairs, ray.data.Dataset) else survey(pairs)
+        estimate = self._estimate(count, sample, instruction)
+        if on_estimate:
+            on_estimate(estimate)
+        with progress_bar("indexing", estimate.documents, "documents", self._progress) as bar:
+            failures = feed(pairs, self._calls, instruction, self._limits, bar.update)
+        if failures:
+            raise IndexingError(failures)
+
+    def calibrate(
+        self, queries: Sequence[str] | Mapping[str, str] | None = None, *, run: Run | None = None, **options: Any
+    ) -> Calibration:
+        """As `Reranker.calibrate`, on the largest shard, which is a random sample. Every shard gets the readout."""
+        counts = self._calls.everywhere("count")
+        calibration: Calibration = self._calls.one(counts.index(max(counts)), "calibrate", queries, run, options)
+        self._calls.everywhere("save_readout", calibration.readout)
+        return calibration
+
+    def ids(self) -> Iterator[str]:
+        return iter(heapq.merge(*self._calls.everywhere("ids")))
+
+    def count(self) -> int:
+        return sum(self._calls.everywhere("count"))
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self._calls.closed = True
+        self._stack.close()
+
+    def _estimate(self, count: int, sample: list[tuple[str, Document]], instruction: str | None) -> Estimate:
+        read: list[tuple[str, Document]] = []
+        for id_, document in sample:
+            with suppress(SkimrankError):  # it is reported when its turn comes
+                read.append((id_, read_here(document, repr(id_), self._limits)))
+        arguments = {
+            shard: (round(count * len(own) / len(sample)), [read[n] for n in own], instruction)
+            for shard, own in by_shard((id_ for id_, _ in read), self._folder.shards).items()
+        }
+        size = sum(self._calls.scatter("estimate", arguments).values())
+        # Each shard has checked only its own part, and they share a disk.
+        if size > (free := shutil.disk_usage(self._folder.path).free):
+            raise SkimrankError(
+                f"store {self._folder.path}: the shards need about {size / 1e9:.2f} GB in all and {free / 1e9:.2f} GB "
+                "are free; make room, or set disk_cache_bytes, which is each shard's quota"
+            )
+        return Estimate(count, size)

@@ -1,0 +1,282 @@
+"""A local two-replica Ray cluster against one process. The tests share it, since it is slow to start."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from ipaddress import ip_address
+
+import numpy as np
+import psutil
+import pytest
+
+ray = pytest.importorskip("ray")
+
+from files import encoded, noise, pdf  # noqa: E402
+from skimrank import IndexingError, Reranker, SkimrankError, UnknownIdError  # noqa: E402
+from skimrank.cluster import ClusterReranker, ShardDownError  # noqa: E402
+from skimrank.cluster.folder import by_shard  # noqa: E402
+
+WORDS = ["ferry", "fare", "owl", "night", "guest", "house", "room", "price", "river", "bridge", "winter", "timetable"]
+QUERY, QUERIES = "ferry fare?", [f"{first} {second}" for first, second in zip(WORDS[:6], WORDS[6:], strict=True)]
+DOCUMENTS = {f"text {n}": " ".join(np.random.default_rng(n).choice(WORDS, 4 + n)) for n in range(14)} | {
+    "image": noise(96, 64),
+    "parts": ["A caption.", encoded(noise(64, 64, 1))],
+    "pages": pdf(["Fares", "Times"], size=(120, 80)),
+}
+IDS = list(DOCUMENTS)
+RETRIEVER = np.random.default_rng(0).normal(size=len(IDS)).tolist()
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return tmp_path_factory.mktemp("sharded")
+
+
+@pytest.fixture(scope="module")
+def cluster(qwen, store):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        with ClusterReranker(qwen, store=store, shards=2, dtype="float32", device="cpu") as reranker:
+            reranker.index(DOCUMENTS)
+            yield reranker
+    assert not ray.is_initialized()
+
+
+@pytest.fixture(scope="module")
+def readout(cluster):
+    return cluster.calibrate(QUERIES, depth=3, order="document-first", keep=0.5, fusion_weight=0.6).readout
+
+
+@pytest.fixture(scope="module")
+def single(qwen, readout, tmp_path_factory):
+    (file := tmp_path_factory.mktemp("readout") / "readout.safetensors").write_bytes(readout.to_bytes())
+    with Reranker(qwen, dtype="float32", device="cpu", readout=file) as reranker:
+        reranker.index(DOCUMENTS)
+        yield reranker
+
+
+@pytest.fixture
+def join(cluster, qwen, store):
+    return lambda **settings: ClusterReranker(qwen, store=store, **{"dtype": "float32", "device": "cpu"} | settings)
+
+
+def assert_same(got, want):
+    """Batches differ, and so may the last bits of a logit."""
+
+    def facts(results):
+        return [replace(r, score=0, logit=0, parts=[replace(part, logit=0) for part in r.parts]) for r in results]
+
+    assert facts(got) == facts(want)
+    np.testing.assert_allclose([(r.score, r.logit) for r in got], [(r.score, r.logit) for r in want], atol=1e-4, rtol=0)
+
+
+def owner(store, shard):
+    lock = str(store / f"shard-{shard}" / "owner.lock")
+    (process,) = [p for p in psutil.Process().children(recursive=True) if lock in [f.path for f in p.open_files()]]
+    return process
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"top_k": 3, "instruction": "Find fares.", "max_document_tokens": 8},
+        {"mode": "fast"},
+        {"mode": "cascade", "rescore": 4},
+        {"mode": "cascade", "rescore": 50},
+        {"retriever_scores": RETRIEVER, "lower_is_better": True, "fusion_weight": 0.3},
+        {"mode": "cascade", "rescore": 5, "retriever_scores": RETRIEVER},
+    ],
+)
+def test_the_ranking_is_one_processes(cluster, single, options):
+    want = single.rank(QUERY, ids=IDS, **options)
+    assert np.ptp([result.logit for result in want]) > 0.01
+    assert_same(cluster.rank(QUERY, ids=IDS, **options), want)
+
+
+def test_documents_that_come_with_the_query(cluster, single, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "note.txt").write_text("The ferry costs 4 euros.")
+    documents = [*DOCUMENTS.values(), tmp_path.joinpath("note.txt").relative_to(tmp_path), DOCUMENTS["text 0"], ""]
+    assert_same(cluster.rank(QUERY, documents), single.rank(QUERY, documents))
+    assert cluster.rank(QUERY, []) == []
+
+
+def test_concurrent_queries(cluster, single):
+    async def ask():
+        blocking = cluster.score(QUERY, ids=IDS)  # as in a notebook, under a running loop
+        return blocking, await asyncio.gather(*(cluster.arank(query, ids=IDS) for query in QUERIES))
+
+    blocking, rankings = asyncio.run(ask())
+    np.testing.assert_allclose(blocking, single.score(QUERY, ids=IDS), atol=1e-4, rtol=0)
+    for query, got in zip(QUERIES, rankings, strict=True):
+        assert_same(got, single.rank(query, ids=IDS))
+
+
+def test_each_replica_holds_only_its_own_ids(cluster, store, load):
+    assert list(cluster.ids()) == sorted(IDS)
+    assert owner(store, 0) != owner(store, 1)
+    for shard in (0, 1):
+        assert list(load(store=store / f"shard-{shard}").ids()) == sorted(IDS[n] for n in by_shard(IDS, 2)[shard])
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"ids": [*IDS, "absent"]},
+        {"ids": [7]},
+        {"documents": ["a", "b", "c", "d", b"not an image"]},
+        {"documents": "text"},
+        {},
+        {"ids": IDS, "retriever_scores": [1.0]},
+    ],
+)
+def test_bad_requests_get_one_processes_errors(cluster, single, request_):
+    with pytest.raises(SkimrankError) as want:
+        single.rank(QUERY, **request_)
+    with pytest.raises(want.type) as got:
+        cluster.rank(QUERY, **request_)
+    assert str(got.value) == str(want.value)
+
+
+def test_updates_failures_and_deletion(cluster, single, tmp_path):
+    with pytest.raises(SkimrankError, match="duplicate id: 'new'"):
+        cluster.index([("new", "one"), ("new", "two")])
+    (tmp_path / "torn.pdf").write_bytes(b"%PDF-1.4 torn")
+    new = {f"new {n}": f"owl {n}" for n in range(4)}
+    estimates = []
+    with pytest.raises(IndexingError) as raised:
+        cluster.index(
+            iter((new | {"torn": tmp_path / "torn.pdf", "lost": tmp_path / "lost.txt"}).items()),
+            on_estimate=estimates.append,
+        )
+    assert estimates[0].documents == 6
+    assert estimates[0].bytes > 0
+    assert raised.value.failures.keys() == {"torn", "lost"}
+    assert "torn.pdf" in raised.value.failures["torn"]
+    cluster.index({"new 0": "river bridge"})
+    np.testing.assert_allclose(cluster.score(QUERY, ids=["new 0"]), single.score(QUERY, ["river bridge"]), atol=1e-4)
+    with pytest.raises(UnknownIdError, match="'torn'"):
+        cluster.delete([*new, "torn"])
+    assert cluster.count() == len(IDS) + len(new)
+    cluster.delete(list(new))
+    assert list(cluster.ids()) == sorted(IDS)
+
+
+def test_shards_with_different_readouts_are_never_mixed(cluster, readout):
+    cluster._calls.one(0, "save_readout", replace(readout, offset=readout.offset + 1))
+    try:
+        with pytest.raises(SkimrankError, match="different readouts"):
+            cluster.rank(QUERY, ids=IDS, mode="fast")
+    finally:
+        cluster._calls.one(0, "save_readout", readout)
+
+
+def test_a_second_caller_joins_the_replicas_and_leaves_them_running(cluster, join, store):
+    before = owner(store, 0)
+    with join() as second:
+        assert second.count() == len(IDS)
+    with pytest.raises(SkimrankError, match="closed"):
+        second.count()
+    with pytest.raises(SkimrankError, match="served with other settings"):
+        join(text_as="pixels")
+    assert (cluster.count(), owner(store, 0)) == (len(IDS), before)
+
+
+def test_the_command_line(single, cli, qwen, store):
+    flags = "--model", qwen, "--store", store, "--dtype", "float32", "--device", "cpu"
+    ran = cli("cluster", "rank", QUERY, *flags, "--json", "--mode", "cascade")
+    want = single.rank(QUERY, ids=sorted(IDS), mode="cascade")
+    assert [row["id"] for row in json.loads(ran.out)] == [result.id for result in want]
+    assert "has 2 shards, not 3" in cli("cluster", "rank", QUERY, *flags, "--shards", 3).err
+    assert "needs a store" in cli("cluster", "rank", QUERY, "--samples").err
+
+
+def test_a_local_cluster_stays_on_loopback(cluster):
+    processes = psutil.Process().children(recursive=True)
+    sockets = [socket for process in [psutil.Process(), *processes] for socket in process.net_connections("tcp")]
+    hosts = [ip_address(socket.laddr.ip) for socket in sockets if socket.status == psutil.CONN_LISTEN]
+    assert len(hosts) > 5
+    assert [host for host in hosts if not (getattr(host, "ipv4_mapped", None) or host).is_loopback] == []
+    # The process that would ask clouds' metadata servers.
+    assert not any(part.endswith("dashboard.py") for process in processes for part in process.cmdline())
+
+
+@pytest.mark.slow
+def test_a_ray_dataset(cluster, single):
+    texts = {f"row {n}": f"{WORDS[n % 12]} {n}" for n in range(600)}
+    dataset = ray.data.from_items(
+        [{"id": i, "document": t, "items": 1} for i, t in texts.items()], override_num_blocks=2
+    )
+    with pytest.raises(SkimrankError, match="no column named document"):
+        cluster.index(dataset.select_columns(["id"]))
+    with pytest.raises(SkimrankError, match="duplicate id"):
+        cluster.index(dataset.union(dataset))
+    cluster.index(dataset)
+    np.testing.assert_allclose(cluster.score(QUERY, ids=list(texts)), single.score(QUERY, [*texts.values()]), atol=1e-4)
+    cluster.delete(list(texts))
+
+
+@pytest.mark.slow
+def test_the_loss_of_a_replica(cluster, single, join, store):
+    options = {"ids": IDS, "mode": "cascade", "rescore": 4}
+    with join(timeout=0.3) as impatient, ThreadPoolExecutor() as threads:
+        victim = owner(store, 1)
+        victim.suspend()  # so that the query is under way there when it dies
+        waiting = threads.submit(cluster.rank, QUERY, **options)
+        with pytest.raises(TimeoutError):
+            waiting.result(1)
+        victim.kill()
+        spared = [IDS[n] for n in by_shard(IDS, 2)[0]]
+        assert_same(impatient.rank(QUERY, ids=spared), single.rank(QUERY, ids=spared))
+        with pytest.raises(ShardDownError, match="shard 1"):
+            impatient.rank(QUERY, ids=IDS)
+        assert_same(waiting.result(), single.rank(QUERY, **options))
+    assert owner(store, 1).pid != victim.pid
+
+
+@pytest.mark.slow
+def test_the_loss_of_a_replica_while_indexing(cluster, single, store, monkeypatch):
+    monkeypatch.setattr("skimrank.cluster.feeding._BLOCK_BYTES", 400_000)
+    monkeypatch.setattr("skimrank.cluster.feeding._ROUND_BYTES", 8 << 20)
+    images = {f"picture {n}": noise(128, 128, n) for n in range(96)}
+    with ThreadPoolExecutor() as threads:
+        indexing = threads.submit(cluster.index, images)
+        while cluster.count() == len(IDS) and not indexing.done():
+            pass
+        owner(store, 0).kill()
+        assert not indexing.done()
+        indexing.result()
+    want = single.score(QUERY, list(images.values()))
+    np.testing.assert_allclose(cluster.score(QUERY, ids=list(images)), want, atol=1e-4)
+    cluster.delete(list(images))
+
+
+@pytest.mark.slow
+def test_replicas_that_cannot_start_say_why_and_are_removed(cluster, qwen, tmp_path):
+    before = ray.serve.status().applications.keys()
+    with pytest.raises(SkimrankError, match="no such folder"):
+        ClusterReranker(tmp_path / "absent", store=tmp_path, shards=1, resources={"num_cpus": 0})
+    with pytest.raises(SkimrankError, match="need 999 GPUs"):
+        ClusterReranker(qwen, store=tmp_path, resources={"num_gpus": 999})
+    with pytest.raises(ShardDownError, match="no replica after 1 s"):
+        ClusterReranker(qwen, store=tmp_path, resources={"resources": {"absent": 1}}, timeout=1)
+    assert ray.serve.status().applications.keys() == before
+
+
+@pytest.mark.slow
+def test_replicas_kept_running_at_an_address(cluster, qwen, cli, tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "fare.txt").write_text("The ferry costs 4 euros.")
+    flags = ["--store", str(tmp_path / "store"), "--address", ray.get_runtime_context().gcs_address]
+    command = ["cluster", "index", "notes", "--model", qwen, "--shards", "1", "--resources", "num_cpus=0", *flags]
+    ran = subprocess.run(
+        [sys.executable, "-m", "skimrank", *command, "--keep-running"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "now holds 1 documents" in ran.stdout, ran.stderr
+    replica = owner(tmp_path / "store", 0)
+    assert cli("cluster", "stop", *flags).out == "stopped 1 replicas\n"
+    replica.wait(30)

@@ -1,0 +1,84 @@
+"""The sharded store on disk, and its owner's lock. Nothing here starts Ray."""
+
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+pytest.importorskip("ray")
+
+from skimrank import Limits, SkimrankError
+from skimrank.cluster.folder import RECORD, Folder, by_shard
+from skimrank.cluster.shard import Shard
+from skimrank_engine.settings import Settings
+
+
+def test_the_hash_that_finds_stored_documents_never_changes():
+    assert by_shard(["a", "b", "c", "deck.pdf", "été", "文書"], 5) == {1: [0, 2], 2: [1, 5], 4: [3, 4]}
+
+
+@given(st.lists(st.text()), st.integers(1, 9))
+def test_each_id_has_one_shard_whatever_comes_with_it(ids, shards):
+    owned = by_shard(ids, shards)
+    assert sorted(position for own in owned.values() for position in own) == list(range(len(ids)))
+    assert all(by_shard([ids[position]], shards) == {shard: [0]} for shard, own in owned.items() for position in own)
+
+
+def test_numbered_ids_spread_evenly():
+    sizes = [len(own) for own in by_shard(map(str, range(8000)), 8).values()]
+    assert 900 < min(sizes) <= max(sizes) < 1100
+
+
+def test_the_count_of_shards_is_recorded_and_checked(tmp_path):
+    with pytest.raises(SkimrankError, match="give its count of shards"):
+        Folder.open(tmp_path, None)
+    with pytest.raises(SkimrankError, match="shards must be between"):
+        Folder.open(tmp_path, 0)
+    assert Folder.open(tmp_path, 3) == Folder.open(tmp_path, None) == Folder.open(tmp_path, 3)
+    with pytest.raises(SkimrankError, match="has 3 shards, not 2"):
+        Folder.open(tmp_path, 2)
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [("{", "cannot be read"), ("[]", "cannot be read"), (json.dumps({"format": 2}), "upgrade")],
+)
+def test_a_damaged_or_newer_record_is_refused(tmp_path, record, message):
+    (tmp_path / RECORD).write_text(record)
+    with pytest.raises(SkimrankError, match=message):
+        Folder.open(tmp_path, 2)
+
+
+def test_other_stores_are_not_taken_over(tmp_path, load):
+    load(store=tmp_path / "plain")
+    with pytest.raises(SkimrankError, match="not sharded"):
+        Folder.open(tmp_path / "plain", 2)
+    load(store=Folder.open(tmp_path / "sharded", 3).shard_path(1))
+    (tmp_path / "sharded" / RECORD).unlink()
+    with pytest.raises(SkimrankError, match="has lost its"):
+        Folder.open(tmp_path / "sharded", 2)
+
+
+def test_a_replica_never_starts_empty_in_a_shards_place(tmp_path):
+    folder = Folder.open(tmp_path / "store", 2)
+    folder.shard_path(1).rmdir()
+    with pytest.raises(SkimrankError, match="shard-1 is missing"):
+        folder.shard_path(1)
+    shutil.rmtree(folder.path)
+    with pytest.raises(SkimrankError, match="not on this node"):
+        folder.shard_path(0)
+    Folder.open(folder.path, 2)
+    with pytest.raises(SkimrankError, match="not on this node"):
+        folder.shard_path(0)
+
+
+def test_a_shard_has_one_owner_at_a_time(tmp_path, qwen, monkeypatch):
+    monkeypatch.setattr("skimrank.cluster.shard._LOCK_SECONDS", 0)
+    arguments = Folder.open(tmp_path, 1), 0, Settings(qwen), Limits()
+    owner = Shard(*arguments)
+    with pytest.raises(SkimrankError, match="in use by another cluster"):
+        Shard(*arguments)
+    owner.close()
+    Shard(*arguments).close()
