@@ -56,6 +56,7 @@ def test_a_file_of_scores_chooses_stage_1s_candidates_and_a_run_the_negatives():
         ({"eval_qrels": None}, "no query is left to train on"),
         ({"eval_qrels": None, "eval_documents": DOCUMENTS}, "need their own queries"),
         ({"run": {"other": {"a": 1, "b": 2}}}, "no query has two or more candidates"),
+        ({"queries": [QUERY]}, "a mapping from id to text"),
         ({"documents": iter(DOCUMENTS.items())}, "more than once"),
         ({"documents": [("a", "x"), ("a", "y")]}, "duplicate id: 'a'"),
     ],

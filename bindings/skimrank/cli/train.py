@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @model_flags(
     *("model", "store", "device", "dtype", "text_as", "max_length", "font_size", "line_spacing", "max_pixels"),
-    *("prompt", "order", "visual_tokens", "batch_tokens", "host_cache_bytes", "progress"),
+    *("prompt", "order", "visual_tokens", "batch_tokens", "host_cache_bytes", "disk_cache_bytes", "progress"),
 )
 def train(
     settings: Settings,

@@ -34,8 +34,6 @@ def relevant(qrels: Run | None, query: str) -> list[str]:
 
 def split_queries(data: TrainingData, recipe: Recipe) -> tuple[dict[str, str], dict[str, str]]:
     """The training queries and the held-out ones, each by id."""
-    if not isinstance(data.queries, Mapping):
-        raise SkimrankError("queries must be a mapping from id to text")
     chance, training = random.Random(recipe.seed), _judged(data.queries, data.qrels, "the training qrels")
     if data.eval_queries is not None:
         held = _judged(data.eval_queries, data.eval_qrels or data.qrels, "the evaluation qrels")
@@ -61,6 +59,8 @@ def split_queries(data: TrainingData, recipe: Recipe) -> tuple[dict[str, str], d
 
 
 def _judged(queries: Mapping[str, str], qrels: Run | None, name: str) -> dict[str, str]:
+    if not isinstance(queries, Mapping) or not all(isinstance(text, str) for pair in queries.items() for text in pair):
+        raise SkimrankError("queries must be a mapping from id to text, each a str")
     kept = {id_: query for id_, query in queries.items() if qrels is None or relevant(qrels, id_)}
     if not kept:
         raise SkimrankError(f"{name} give none of the queries a relevant document" if queries else "no queries")

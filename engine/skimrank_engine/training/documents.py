@@ -41,7 +41,7 @@ class Pool:
         if changed := [id_ for id_, key in held.items() if keys[id_] != key]:
             raise SkimrankError(f"the store holds other documents under the ids {listed(changed)}")
         indexer = Indexer(engine, None)
-        indexer.run(chosen(), indexer.estimate(chosen()).documents)
+        indexer.run(chosen(), indexer.estimate(*survey(chosen())).documents)
 
     def _source(self, id_: str, document: Document) -> Source:
         return read_source(document, document_name(document, repr(id_)), self._limits)
