@@ -1,6 +1,7 @@
 """What a collection's documents take as rendered pages, against what they take as text. It needs no weights."""
 
 from dataclasses import dataclass
+from statistics import fmean
 
 from skimrank_engine.documents.plan import plan_document
 from skimrank_engine.documents.source import Limits, read_source
@@ -15,14 +16,16 @@ from .datasets import Dataset
 
 @dataclass
 class TokenCounts:
-    """Means for a document, without the prompt."""
+    """Means for a document."""
 
     documents: int
     unrendered: int  # with a character that no installed font draws; they are left out
     characters: float
     text_tokens: float
     visual_tokens: float
+    prompt_tokens: float  # with the query
     saving: float  # as a share of the text tokens
+    pair_saving: float  # with the prompt on both sides, as the paper counts
 
 
 def count_tokens(dataset: Dataset, settings: Settings) -> TokenCounts:
@@ -39,5 +42,8 @@ def count_tokens(dataset: Dataset, settings: Settings) -> TokenCounts:
             visual += sum(windower.visual_tokens(sheet) for section in plan.sections for sheet in section.sheets)
     if not documents:
         raise SkimrankError(f"{dataset.name}: no document has text that can be rendered")
-    means = (total / documents for total in (characters, text, visual))
-    return TokenCounts(documents, unrendered, *means, 1 - visual / text)
+    prompts = (prompter.prompt(query, None, profile.order) for query in dataset.queries.values())
+    prompt = documents * fmean(len(prompt.head) + len(prompt.tail) for prompt in prompts)
+    means = [total / documents for total in (characters, text, visual, prompt)]
+    savings = [1 - visual / text, (text - visual) / (text + prompt)]
+    return TokenCounts(documents, unrendered, *means, *savings)

@@ -73,7 +73,8 @@ class Protocol:
         if self.calibration_queries and settings.readout:
             raise SkimrankError("give either a readout or calibration queries")
         known, variants = {field.name for field in fields(Settings)}, {}
-        for length in [{"max_length": length} for length in self.preset.lengths] or [{}]:
+        lengths: list[dict[str, Any]] = [{"max_length": length} for length in self.preset.lengths]
+        for length in lengths or [{}]:
             for change in [{}, *({name.replace("-", "_"): value} for name, value in self.vary)]:
                 name = "".join(f" {name}={value}" for name, value in (length | change).items())
                 if change.keys() - known:

@@ -58,7 +58,8 @@ def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], obje
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     placement = choose_placement(settings.device, settings.dtype, fp8=False)
-    plan, rows, ceilings = plan.completed(placement.on_gpu), [], {}
+    plan, rows = plan.completed(placement.on_gpu), []
+    ceilings: dict[str, float] = {}
     model, weights = str(plan.model), "random" if plan.random_weights else "real"
     setup = {name: str(value) if isinstance(value, Path) else value for name, value in vars(plan).items()}
     with nullcontext(plan.work_dir) if plan.work_dir else TemporaryDirectory(prefix="skimrank-bench-") as folder:

@@ -83,5 +83,5 @@ class CachedTransformers:
 
     def forward(self, batch: tuple[dict[str, Any], Tensor]) -> Tensor:
         inputs, last = batch
-        states: Tensor = self._decoder(**inputs).last_hidden_state
-        return states.flatten(0, 1).index_select(0, last).float() @ self._margin
+        states = self._decoder(**inputs).last_hidden_state
+        return torch.mv(states.flatten(0, 1).index_select(0, last).float(), self._margin)

@@ -30,7 +30,7 @@ def measure_ceilings(placement: Placement, shape: DecoderShape) -> dict[str, flo
         ]
         if has_fp8(placement):
             operands = x.to(torch.float8_e4m3fn), weight.to(torch.float8_e4m3fn).T
-            scales = (torch.ones(size, device=placement.device) for size in ((rows, 1), (1, outputs)))
+            scales = torch.ones(rows, 1, device=placement.device), torch.ones(1, outputs, device=placement.device)
             product = partial(torch._scaled_mm, *operands, *scales, out_dtype=torch.bfloat16, use_fast_accum=True)
             products.append(("fp8_matrix_tflops", product))
         for name, call in products:

@@ -128,5 +128,5 @@ def tokens(
     if as_json:
         print_json(counts)
     else:
-        saving = f"{counts.pop('saving'):.1%}"
-        print_table([*counts, "saving"], [[*(f"{value:,.0f}" for value in counts.values()), saving]])
+        cells = [format(value, ".1%" if name.endswith("saving") else ",.0f") for name, value in counts.items()]
+        print_table([name.replace("_", " ") for name in counts], [cells])
