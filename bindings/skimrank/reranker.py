@@ -14,7 +14,7 @@ from skimrank_engine.documents.source import Document, Limits
 from skimrank_engine.engine import Engine
 from skimrank_engine.fast.calibration import Calibration, Calibrator, Search
 from skimrank_engine.fast.lists import gather_lists
-from skimrank_engine.indexing import Estimate, Indexer
+from skimrank_engine.indexing import Estimate, Indexer, survey
 from skimrank_engine.inputs.trec import Run
 from skimrank_engine.ranking import RankOptions
 from skimrank_engine.results import Result
@@ -81,7 +81,7 @@ class Reranker:
         pairs = documents.items() if isinstance(documents, Mapping) else documents
         pairs = list(pairs) if isinstance(pairs, Iterator) else pairs  # there are two passes
         indexer = Indexer(self.engine, instruction)
-        estimate = indexer.estimate(pairs)
+        estimate = indexer.estimate(*survey(pairs))
         if on_estimate:
             on_estimate(estimate)
         indexer.run(pairs, estimate.documents)
@@ -179,6 +179,10 @@ class Reranker:
     def ids(self) -> Iterator[str]:
         """Of the indexed documents, in sorted order."""
         return (id_ for id_, _ in self.engine.store.catalogue.documents())
+
+    def count(self) -> int:
+        """Of the indexed documents."""
+        return self.engine.store.catalogue.count()
 
     def warm_up(self, mode: Mode = "exact", instruction: str | None = None) -> None:
         """Loads and compiles what this mode needs, which the first query would otherwise wait for."""

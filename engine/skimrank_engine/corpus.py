@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from .documents.plan import plan_document
 from .documents.source import Document, Limits, Source, document_name, read_source
-from .errors import SkimrankError, StoreError, blame
+from .documents.workers import outcomes
+from .errors import SkimrankError, SourceLostError, named
 from .hashing import digest
 from .layout import Layout
 from .models.model import Model
@@ -68,10 +69,20 @@ class Corpus:
             raise SkimrankError(f"documents must be a list; got {type(documents).__name__}")
         return (self.read(document, document_name(document, f"document {n}")) for n, document in enumerate(documents))
 
-    def read(self, document: Document, name: str, id_: str | None = None) -> Candidate:
+    def read(self, document: Document, name: str) -> Candidate:
         source = read_source(document, name, self.limits)
-        outline = self._known([source.key]).get(source.key) or self._plan(source, name)
-        return Candidate(name, outline, id_, source)
+        return Candidate(name, self._outline(source, name), None, source)
+
+    def outlines(self, sources: Sequence[Source], bulk: bool) -> list[Outline | SkimrankError]:
+        found: dict[str, Outline | SkimrankError] = {**self._known([source.key for source in sources])}
+        missing = {source.key: source for source in sources if source.key not in found}
+        profile, prompter = self._model.profile, self._model.prompter
+        calls = [(source, profile.page, profile.text_as, self.limits) for source in missing.values()]
+        for key, plan in zip(missing, outcomes(plan_document, calls, bulk), strict=True):
+            found[key] = (
+                plan if isinstance(plan, SkimrankError) else self._remember(key, Layout.from_plan(plan, prompter))
+            )
+        return [found[source.key] for source in sources]
 
     def stored(self, ids: Sequence[str]) -> list[Candidate]:
         sources = self.store.sources_of(ids)
@@ -79,7 +90,7 @@ class Corpus:
         # Indexed under other settings, or with other fonts installed.
         unplanned = {source: id_ for source, id_ in zip(sources, ids, strict=True) if source not in outlines}
         for source, id_ in unplanned.items():
-            outlines[source] = self._plan(self.stored_source(source, repr(id_)), repr(id_))
+            outlines[source] = self._outline(self.stored_source(source, repr(id_)), repr(id_))
         if unplanned:
             with self.store.catalogue.transaction() as connection:
                 layouts = [(source, outlines[source].layout.to_json()) for source in unplanned]
@@ -91,7 +102,7 @@ class Corpus:
 
     def stored_source(self, key: str, name: str) -> Source:
         if (source := self.store.catalogue.source(key)) is None:
-            raise StoreError(f"{name}: its stored copy is damaged or was just removed; index it again")
+            raise SourceLostError(f"{name}: its stored copy is damaged; index it again")
         return source
 
     def forget(self, sources: Collection[str]) -> None:
@@ -105,10 +116,11 @@ class Corpus:
                 outlines[source] = self._remember(source, layout)
         return outlines
 
-    def _plan(self, source: Source, name: str) -> Outline:
-        with blame(name, SkimrankError):
-            plan = plan_document(source, self._model.profile.page, self._model.profile.text_as, self.limits)
-        return self._remember(source.key, Layout.from_plan(plan, self._model.prompter))
+    def _outline(self, source: Source, name: str) -> Outline:
+        (outline,) = self.outlines([source], bulk=False)
+        if isinstance(outline, SkimrankError):
+            raise named(name, outline) from outline
+        return outline
 
     def _remember(self, source: str, layout: Layout) -> Outline:
         outline = Outline(source, layout, self.windower)

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from .corpus import Candidate, Corpus, Use
 from .documents.plan import Sheet, draw_sheets
-from .errors import NotFiniteError, SkimrankError, blame
+from .documents.workers import WORKERS, outcomes
+from .errors import NotFiniteError, SkimrankError, named
 from .hashing import digest
 from .models.model import Model
 from .models.patches import Pixels, cut_patches
@@ -20,9 +21,6 @@ from .settings import VisualTokens
 from .store.entry import Entry
 from .store.tiers import Tiers
 from .streams import ahead, batches
-
-# One batch is drawn while another is encoded and a third is written.
-_BATCHES_AT_ONCE = 3
 
 
 class Wanted(NamedTuple):
@@ -67,10 +65,15 @@ class Encoder:
             raise failure
         return [[found[item.key] for item in items] for items in per_use]
 
-    def build(self, wanted: Iterable[Wanted], must_write: bool) -> Iterator[tuple[Wanted, Entry | SkimrankError]]:
+    def build(
+        self, wanted: Iterable[Wanted], must_write: bool, bulk: bool = False
+    ) -> Iterator[tuple[Wanted, Entry | SkimrankError]]:
         groups = batches(wanted, self._patches, self._stage.budget)
-        for outcomes in ahead(lambda group: self._build_batch(group, must_write), groups, _BATCHES_AT_ONCE):
-            yield from outcomes
+        # While some batches are drawn, one is encoded and one is written.
+        for built in ahead(
+            lambda group: self._build_batch(group, must_write, bulk), groups, 2 + (WORKERS if bulk else 1)
+        ):
+            yield from built
 
     def save(self, built: Sequence[tuple[Candidate, Entry]], must_write: bool) -> list[Entry]:
         kept = {entry.source for candidate, entry in built if candidate.id is not None}
@@ -89,15 +92,21 @@ class Encoder:
     def _patches(self, item: Wanted) -> int:
         return self._corpus.windower.visual_tokens(item.sheet) * self._model.description.vision.merge**2
 
-    def _build_batch(self, group: list[Wanted], must_write: bool) -> list[tuple[Wanted, Entry | SkimrankError]]:
+    def _build_batch(
+        self, group: list[Wanted], must_write: bool, bulk: bool
+    ) -> list[tuple[Wanted, Entry | SkimrankError]]:
         failed: list[tuple[Wanted, Entry | SkimrankError]] = []
         drawn: list[tuple[Wanted, Pixels]] = []
-        for _, same_source in groupby(group, key=lambda item: item.candidate.outline.source):
-            items = list(same_source)
-            try:
-                drawn += zip(items, self._draw(items), strict=True)
-            except SkimrankError as error:
-                failed += [(item, error) for item in items]
+        page, spec = self._model.profile.page, self._model.description.vision
+        documents = [list(items) for _, items in groupby(group, key=lambda item: item.candidate.outline.source)]
+        calls = [
+            (self._corpus.source_of(items[0].candidate), [item.sheet for item in items], page) for items in documents
+        ]
+        for items, images in zip(documents, outcomes(draw_sheets, calls, bulk), strict=True):
+            if isinstance(images, SkimrankError):
+                failed += [(item, named(item.candidate.name, images)) for item in items]
+            else:
+                drawn += zip(items, (cut_patches(image, spec, page.tile) for image in images), strict=True)
         if not drawn:
             return failed
         tokens = sum(self._patches(item) for item, _ in drawn)
@@ -111,13 +120,6 @@ class Encoder:
                 failed.append((item, NotFiniteError(f"{item.candidate.name}: the vision tower's output is not finite")))
         entries = self.save([(item.candidate, entry) for item, entry in built], must_write)
         return [*failed, *zip((item for item, _ in built), entries, strict=True)]
-
-    def _draw(self, items: list[Wanted]) -> list[Pixels]:
-        candidate, page = items[0].candidate, self._model.profile.page
-        source = self._corpus.source_of(candidate)
-        with blame(candidate.name, SkimrankError):
-            images = draw_sheets(source, [item.sheet for item in items], page)
-        return [cut_patches(image, self._model.description.vision, page.tile) for image in images]
 
     def _launch(self, sheets: Sequence[Pixels]) -> Callable[[], Sequence[Sequence[Tensor]]]:
         """For each sheet: whether it is finite, its values and, in int8, their scales."""

@@ -10,7 +10,7 @@ from .backends.choice import open_backend
 from .corpus import Candidate, Corpus
 from .documents.source import Document, Limits
 from .encoding import Encoder
-from .errors import SkimrankError
+from .errors import SkimrankError, SourceLostError
 from .fast.readouts import Readouts
 from .models.model import Model
 from .ranking import RankOptions
@@ -60,6 +60,19 @@ class Engine:
         admit: Callable[[Candidate], Candidate] = lambda candidate: candidate,
     ) -> list[Result]:
         """`admit` sees each candidate as soon as it is planned, and may refuse the request before any is drawn."""
+        try:
+            return self._rank(query, documents, ids, options, admit)
+        except SourceLostError:  # an id may have been given a new document while this request was reading the old
+            return self._rank(query, documents, ids, options, admit)
+
+    def _rank(
+        self,
+        query: str,
+        documents: Sequence[Document] | None,
+        ids: Sequence[str] | None,
+        options: RankOptions,
+        admit: Callable[[Candidate], Candidate],
+    ) -> list[Result]:
         readout = None if options.mode == "exact" else self.readouts.require(options.instruction)
         # Before any document is read, so that a bad query is refused at once.
         prompt = self.scorer.prompt(query, options.instruction, readout)

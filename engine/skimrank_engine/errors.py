@@ -14,6 +14,10 @@ class StoreError(SkimrankError):
     """The store cannot be read or written."""
 
 
+class SourceLostError(StoreError):
+    """The stored copy of a document is damaged, or was replaced or deleted a moment ago."""
+
+
 class NotFiniteError(SkimrankError):
     """The model gave infinity or NaN for a document."""
 
@@ -31,6 +35,10 @@ class IndexingError(SkimrankError):
 
     def __str__(self) -> str:
         return "\n  ".join([f"{len(self.failures)} not indexed:", *self.failures.values()])
+
+
+def named(name: str, error: SkimrankError) -> SkimrankError:
+    return SkimrankError(f"{name}: {error}")
 
 
 def listed(names: Sequence[str], most: int = 10) -> str:

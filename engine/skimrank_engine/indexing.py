@@ -2,18 +2,20 @@
 
 import random
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from itertools import chain, starmap
+from typing import Any, NamedTuple, TypeAlias
 
 from tqdm import tqdm
 
 from .corpus import Candidate, Use
-from .documents.source import Document, document_name
+from .documents.source import Document, Source, document_name, read_source
+from .documents.workers import WORKERS
 from .encoding import Wanted
 from .engine import Engine
-from .errors import IndexingError, SkimrankError, StoreError, listed
+from .errors import IndexingError, SkimrankError, StoreError, listed, named
 from .store.store import check_ids
 from .streams import ahead, batches, progress_bar
 
@@ -22,6 +24,18 @@ Documents: TypeAlias = Iterable[tuple[str, Document]]
 _SAMPLE = 64
 # A group is committed at once. It ends at this many bytes of source, or sooner if its documents are small.
 _GROUP_BYTES, _GROUP_DOCUMENTS = 64 << 20, 256
+# With fewer, starting worker processes costs more than they save.
+_BULK_DOCUMENTS = 128
+
+
+class _Loaded(NamedTuple):
+    name: str
+    source: Source
+
+
+def _weight(item: tuple[str, _Loaded | Candidate | SkimrankError]) -> int:
+    source = None if isinstance(item[1], SkimrankError) else item[1].source
+    return max(source.size if source else 0, _GROUP_BYTES // _GROUP_DOCUMENTS)
 
 
 @dataclass(frozen=True)
@@ -39,10 +53,9 @@ class Indexer:
         # The windows that a short query will ask for.
         self._room = engine.scorer.prompt("?", instruction, readout).room
 
-    def estimate(self, documents: Documents) -> Estimate:
-        """Also checks the ids, and refuses what the disk cannot hold."""
-        count, sample = survey(documents)
-        candidates = [outcome for _, outcome in map(self._read, sample) if isinstance(outcome, Candidate)]
+    def estimate(self, count: int, sample: Sequence[tuple[str, Document]]) -> Estimate:
+        """From what `survey` found. Refuses what the disk cannot hold."""
+        candidates = [outcome for _, outcome in self._read(sample, bulk=False) if isinstance(outcome, Candidate)]
         scale, derived = count / max(len(sample), 1), 0
         for candidate in candidates:
             derived += sum(self._encoder.entry_bytes(item.sheet) for item in self._absent_sheets([candidate]))
@@ -63,31 +76,46 @@ class Indexer:
 
     def run(self, documents: Documents, count: int) -> None:
         failures: dict[str, str] = {}
-
-        def weight(item: tuple[str, Candidate | SkimrankError]) -> int:
-            size = self._corpus.source_of(item[1]).size if isinstance(item[1], Candidate) else 0
-            return max(size, _GROUP_BYTES // _GROUP_DOCUMENTS)
-
-        groups = batches(map(self._read, documents), weight, _GROUP_BYTES)
+        bulk = count >= _BULK_DOCUMENTS
+        groups = batches(self._read(documents, bulk), _weight, _GROUP_BYTES)
         with progress_bar("indexing", count, "documents", self._engine.settings.progress) as bar:
             # Two groups at once, so that the device has work while the next is read and the last committed.
-            for failed in ahead(lambda group: self._index_group(group, bar), groups, 2):
+            for failed in ahead(lambda group: self._index_group(group, bulk, bar), groups, 2):
                 failures |= failed
         if failures:
             raise IndexingError(failures)
 
-    def _read(self, item: tuple[str, Document]) -> tuple[str, Candidate | SkimrankError]:
-        id_, document = item
-        try:
-            return id_, self._corpus.read(document, document_name(document, repr(id_)), id_)
-        except SkimrankError as error:
-            return id_, error
+    def _read(self, documents: Documents, bulk: bool) -> Iterator[tuple[str, Candidate | SkimrankError]]:
+        def load(id_: str, document: Document) -> tuple[str, _Loaded | SkimrankError]:
+            name = document_name(document, repr(id_))
+            try:
+                return id_, _Loaded(name, read_source(document, name, self._corpus.limits))
+            except SkimrankError as error:
+                return id_, error
 
-    def _index_group(self, group: list[tuple[str, Candidate | SkimrankError]], bar: "tqdm[Any]") -> dict[str, str]:
+        def plan(chunk: list[tuple[str, _Loaded | SkimrankError]]) -> list[tuple[str, Candidate | SkimrankError]]:
+            loaded = [(id_, *outcome) for id_, outcome in chunk if isinstance(outcome, _Loaded)]
+            outlines = self._corpus.outlines([source for _, _, source in loaded], bulk)
+            return [(id_, outcome) for id_, outcome in chunk if isinstance(outcome, SkimrankError)] + [
+                (
+                    id_,
+                    named(name, outline)
+                    if isinstance(outline, SkimrankError)
+                    else Candidate(name, outline, id_, source),
+                )
+                for (id_, name, source), outline in zip(loaded, outlines, strict=True)
+            ]
+
+        chunks = batches(starmap(load, documents), _weight, _GROUP_BYTES // 8)
+        return chain.from_iterable(ahead(plan, chunks, WORKERS if bulk else 1))
+
+    def _index_group(
+        self, group: list[tuple[str, Candidate | SkimrankError]], bulk: bool, bar: "tqdm[Any]"
+    ) -> dict[str, str]:
         candidates = [outcome for _, outcome in group if isinstance(outcome, Candidate)]
         bad: dict[str, SkimrankError] = {}
         shown, wanted = 0, self._absent_sheets(candidates)
-        for done, (item, outcome) in enumerate(self._encoder.build(wanted, must_write=True)):
+        for done, (item, outcome) in enumerate(self._encoder.build(wanted, must_write=True, bulk=bulk)):
             if isinstance(outcome, SkimrankError):
                 bad[item.candidate.outline.source] = outcome
             bar.update(step := len(group) * done // len(wanted) - shown)

@@ -15,7 +15,8 @@ from triton.backends.compiler import GPUTarget
 from skimrank_kernels import TRITON
 from skimrank_kernels.fp8 import fp8_torch
 from skimrank_kernels.gated_product import gated_product_triton
-from skimrank_kernels.sequences import LONG_FROM, Sequences, choose_tiling
+from skimrank_kernels.scatter import Loads, scatter_triton
+from skimrank_kernels.sequences import LONG_FROM, Prefix, Sequences, choose_tiling
 
 # hidden, heads, KV heads, head_dim, MLP
 DECODERS = {
@@ -53,6 +54,11 @@ def launch_all(model, dtype, arch):
     TRITON.swiglu(torch.zeros(2, 2 * mlp, dtype=dtype))
     TRITON.quantize(qkv[:, heads:], indices, x.to(torch.int8), x.float())
     TRITON.readout(x, x, indices, x.float(), 1e-6)
+    for like in (torch.int8, dtype):
+        loads = Loads(
+            [Prefix(torch.zeros(1, 2 * kv_heads, 1, dim, dtype=like), None)], [], torch.zeros(1, 5, dtype=torch.int64)
+        )
+        scatter_triton(torch.zeros(2, kv_heads, 16, 2 * dim, dtype=dtype), loads, 0)
     if model in TOWERS:
         heads, dim = TOWERS[model]
         qkv = torch.zeros(2, 3 * heads, dim, dtype=dtype)

@@ -8,7 +8,7 @@ import torch
 
 import tiny
 from files import noise
-from readouts import save_margin_readout
+from readouts import with_margin_readout
 from reference import Reference
 from skimrank import SkimrankError
 from skimrank_kernels import TORCH
@@ -34,14 +34,14 @@ def test_exact(load, family):
 
 def test_int8_prefix_at_full_depth(load, family):
     folder, want = family
-    reranker = save_margin_readout(load(folder, prompt="yes-no"))
+    reranker = with_margin_readout(load(folder, prompt="yes-no"))
     np.testing.assert_allclose(reranker.score(QUERY, DOCUMENTS, mode="fast"), want, atol=0.03, rtol=0)
 
 
 def test_the_prefix_path_is_exact_but_for_rounding_to_int8(load, family, monkeypatch):
     """With the prefix held in float32, nothing else may differ."""
     folder, want = family
-    reranker = save_margin_readout(load(folder, prompt="yes-no", device="cpu"))
+    reranker = with_margin_readout(load(folder, prompt="yes-no", device="cpu"))
     monkeypatch.setattr(torch, "int8", torch.float32)
 
     def keep_whole(kv, rows, values, scales):

@@ -6,10 +6,14 @@ import typer
 
 from skimrank_engine.errors import SkimrankError
 
+from . import bench, cluster, store
 from .calibrate import calibrate
+from .evaluate import evaluate
 from .index import index
 from .rank import rank
 from .render import render
+from .serve import serve
+from .train import train
 
 app = typer.Typer(
     help="Rerank text, PDF pages and images with a vision-language model.",
@@ -18,8 +22,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (rank, index, render, calibrate):
+for command in (rank, index, render, calibrate, serve, train):
     app.command()(command)
+app.command("eval")(evaluate)
+app.add_typer(bench.app, name="bench")
+app.add_typer(store.app, name="store")
+app.add_typer(cluster.app, name="cluster")
 
 
 def main() -> None:

@@ -35,4 +35,4 @@ def index(
 
     with load(settings) as reranker:
         reranker.index(documents, instruction=instruction, on_estimate=announce)
-        print(f"{settings.store} now holds {reranker.engine.store.catalogue.count():,} documents")
+        print(f"{settings.store} now holds {reranker.count():,} documents")

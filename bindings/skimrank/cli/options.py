@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import Field, fields
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any, get_args
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from ..reranker import Reranker
 
 Command = Callable[..., None]
+
+# What `load` makes instead of a `Reranker`: this is how `skimrank cluster` runs the same commands.
+LOADER: ContextVar[Callable[..., "Reranker"]] = ContextVar("loader")
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Instruction = Annotated[str | None, typer.Option(help="Replaces the model's default instruction.")]
@@ -75,4 +79,4 @@ def model_flags(*only: str) -> Callable[[Command], Command]:
 def load(settings: Settings, **more: Any) -> "Reranker":
     from ..reranker import Reranker
 
-    return Reranker(**vars(settings), **more)
+    return LOADER.get(Reranker)(**vars(settings), **more)

@@ -70,7 +70,7 @@ def pack(
     read_spans = np.column_stack([counts.cumsum() - counts, counts])
     visual_rows = np.flatnonzero(ids == model.prompter.image_token)
 
-    on_device = _upload(placement, ids, positions, tiles, visual_rows, read_rows, read_spans)
+    on_device = upload(placement, ids, positions, tiles, visual_rows, read_rows, read_spans)
     shared = heads.carried
     if heads.fresh:
         size = depth, heads.fresh_tokens, 2 * shape.kv_heads, shape.head_dim
@@ -82,7 +82,7 @@ def pack(
         shared=shared[0] if len(shared) == 1 else torch.cat(shared, dim=1),
         fresh=heads.fresh_tokens,
         visual_rows=on_device[3],
-        features=_features(placement, tiers, pairs) if len(visual_rows) else None,
+        features=gather_features(placement, tiers, pairs) if len(visual_rows) else None,
         read_rows=None if len(read_rows) == len(ids) else on_device[4],
         spans=on_device[5],
     )
@@ -106,7 +106,7 @@ class _Heads:
         self.carried = list(known.values())
 
 
-def _upload(placement: Placement, *arrays: Ints) -> list[Tensor]:
+def upload(placement: Placement, *arrays: Ints) -> list[Tensor]:
     """In one copy. Each array starts on 16 bytes, or Triton would compile a second kernel for the unaligned case."""
     offsets = np.cumsum([0] + [array.size + array.size % 2 for array in arrays]).tolist()
     flat = np.empty(offsets[-1], np.int64)
@@ -123,7 +123,7 @@ def _prefixes(tiers: Tiers, pairs: Sequence[Pair]) -> list[Prefix | None]:
     return [Prefix(*next(entries).tensors) if pair.prefix else None for pair in pairs]
 
 
-def _features(placement: Placement, tiers: Tiers, pairs: Sequence[Pair]) -> Tensor:
+def gather_features(placement: Placement, tiers: Tiers, pairs: Sequence[Pair]) -> Tensor:
     entries = tiers.on_device([entry for pair in pairs for entry in pair.features])
     features = torch.cat([entry.values for entry in entries], dim=1)
     if scales := [entry.scales for entry in entries if entry.scales is not None]:

@@ -2,7 +2,7 @@
 
 import io
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
@@ -14,7 +14,6 @@ from ..hashing import digest
 from . import images
 
 Element: TypeAlias = str | Path | bytes | Image.Image
-Document: TypeAlias = Element | list[Element] | tuple[Element, ...]
 
 TEXT_SUFFIXES = frozenset({".txt", ".md"})
 BINARY_SUFFIXES = frozenset({".pdf", *images.SUFFIXES})
@@ -46,21 +45,29 @@ class Item(NamedTuple):
 @dataclass(frozen=True)
 class Source:
     items: tuple[Item, ...]
+    name: str | None = field(default=None, compare=False)  # for error messages, if it was read in another process
 
     @cached_property
     def key(self) -> str:
-        return digest(*(field for item in self.items for field in item))
+        return digest(*(value for item in self.items for value in item))
 
     @property
     def size(self) -> int:
         return sum(len(item.data) for item in self.items)
 
 
+Document: TypeAlias = Element | list[Element] | tuple[Element, ...] | Source
+
+
 def document_name(document: Document, otherwise: str) -> str:
+    if isinstance(document, Source):
+        return document.name or otherwise
     return str(document) if isinstance(document, os.PathLike) else otherwise
 
 
 def read_source(document: Document, name: str, limits: Limits) -> Source:
+    if isinstance(document, Source):
+        return document
     elements = document if isinstance(document, list | tuple) else [document]
     with blame(name, SkimrankError, OSError, UnicodeError):
         source = Source(tuple(_read_item(element, limits) for element in elements))

@@ -1,5 +1,6 @@
 """Finding the readout for this model and instruction, in the store or in a file that the user named."""
 
+import math
 from functools import cached_property
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from ..errors import SkimrankError, blame
 from ..hashing import digest
 from ..models.model import Model
 from ..store.catalogue import Catalogue
-from .readout import Readout
+from .readout import Readout, Setting
 
 
 class Readouts:
@@ -49,6 +50,17 @@ class Readouts:
     def save(self, readout: Readout) -> None:
         self._catalogue.put_readout(digest(readout.fitted_on), readout.to_bytes())
         self._named = None
+
+    def use(self, readout: Readout) -> None:
+        """In this process only, in place of the store's."""
+        self._named = readout
+
+    def margin(self) -> Readout:
+        """The model's own margin at full depth over whole prefixes. It differs from `exact` only by int8 rounding."""
+        model = self._model
+        weights = model.decoder.margin_weights(model.prompter.yes, model.prompter.no)
+        setting = Setting("document-first", model.description.decoder.layers, 1.0)
+        return Readout(setting, weights, 0.0, 0.0, self.fitted_on(None), math.nan, math.nan)
 
     def _stored(self, key: str) -> Readout:
         return Readout.from_bytes(self._catalogue.readout(key) or b"", f"the readout in {self._catalogue.name}")

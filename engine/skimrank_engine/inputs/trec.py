@@ -32,7 +32,9 @@ def read_qrels(path: str | Path) -> dict[str, dict[str, float]]:
 def _rows(path: Path, trec_layout: str) -> Iterator[tables.Row]:
     names = trec_layout.split()
     if path.suffix.lower() in tables.SUFFIXES and not _starts_as_trec(path, names):
-        yield from tables.read_table(path, COLUMNS, needed=("document",), positional=tuple(COLUMNS))
+        yield from tables.read_table(
+            path, COLUMNS, needed=("document",), positional=() if "rank" in names else tuple(COLUMNS)
+        )
         return
     with tables.open_text(path) as file:
         for number, line in enumerate(file, 1):

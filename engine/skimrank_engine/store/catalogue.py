@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
 from ..documents.source import Item, Source
 from ..errors import StoreError, blame
 
@@ -40,10 +38,6 @@ _SCHEMA = (
     f"PRAGMA user_version = {FORMAT}",
 )
 _KEYS_PER_QUERY = 900
-
-
-def checksum(data: bytes) -> str:
-    return xxhash.xxh3_128_hexdigest(data)
 
 
 class Catalogue:
@@ -79,6 +73,12 @@ class Catalogue:
         chunks = [keys[first : first + _KEYS_PER_QUERY] for first in range(0, len(keys), _KEYS_PER_QUERY)]
         return [row for chunk in chunks for row in self.query(f"{sql} ({','.join('?' * len(chunk))})", *values, *chunk)]
 
+    def paged(self, sql: str) -> Iterator[Any]:
+        """For a query that is ordered by its first column and starts after `?`. It holds no lock between pages."""
+        rows: list[Any] = [("",)]
+        while rows := self.query(f"{sql} LIMIT 1000", rows[-1][0]):
+            yield from rows
+
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         with self._guarded(), self._connection:
@@ -90,11 +90,8 @@ class Catalogue:
         return dict(self.lookup("SELECT id, source FROM documents WHERE id IN", ids))
 
     def documents(self) -> Iterator[tuple[str, str]]:
-        """Every id with its source's key, a page at a time."""
-        rows = self.query("SELECT id, source FROM documents ORDER BY id LIMIT 1000")
-        while rows:
-            yield from rows
-            rows = self.query("SELECT id, source FROM documents WHERE id > ? ORDER BY id LIMIT 1000", rows[-1][0])
+        """Every id with its source's key."""
+        return self.paged("SELECT id, source FROM documents WHERE id > ? ORDER BY id")
 
     def count(self) -> int:
         return int(self.query("SELECT COUNT(*) FROM documents")[0][0])

@@ -1,5 +1,6 @@
 """Derived tensors as safetensors files, a folder for each source. Any of them can be lost and built again."""
 
+import mmap
 import shutil
 import sqlite3
 import time
@@ -9,8 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from xxhash import xxh3_128_hexdigest
+
 from ..errors import StoreError, blame
-from .catalogue import Catalogue, checksum
+from .catalogue import Catalogue
 
 # Left free for the catalogue and for everything else on the disk.
 RESERVE_BYTES = 256 << 20
@@ -28,6 +31,7 @@ class Blob(NamedTuple):
 class Disk:
     def __init__(self, folder: Path, catalogue: Catalogue, quota: int | None) -> None:
         self.root, self._folder, self._catalogue, self.quota = folder / "entries", folder, catalogue, quota
+        self.staging = folder / "partial"
         self._read_at: dict[str, float] = {}
 
     def source_folder(self, source: str) -> Path:
@@ -47,28 +51,34 @@ class Disk:
     def records(self, keys: Sequence[str]) -> list[tuple[str, str, str]]:
         return self._catalogue.lookup("SELECT key, source, checksum FROM entries WHERE key IN", keys)
 
-    def read(self, key: str, source: str, expected: str) -> bytes | None:
-        """None if the file is missing or damaged. The bytes that were checked are the ones returned."""
-        try:
-            data = self.path(source, key).read_bytes()
-        except OSError:
-            return None
+    def is_intact(self, key: str, source: str, expected: str) -> bool:
         if len(self._read_at) < 100_000:  # recorded with the next write, so that a query never writes
             self._read_at[key] = time.time()
-        return data if checksum(data) == expected else None
+        try:
+            with (
+                self.path(source, key).open("rb") as file,
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+            ):
+                return xxh3_128_hexdigest(data) == expected
+        except (OSError, ValueError):  # an empty file cannot be mapped
+            return False
 
     def write(self, blobs: Sequence[Blob]) -> None:
         """Files are not synced: after a power cut a torn one fails its checksum and is built again."""
-        staged = [(blob, self.source_folder(blob.source) / f"{uuid.uuid4().hex}.partial") for blob in blobs]
-        rows = [(blob.key, blob.source, len(blob.data), checksum(blob.data), blob.kept, time.time()) for blob in blobs]
+        staged = [(blob, self.staging / f"{blob.source}-{uuid.uuid4().hex}") for blob in blobs]
+        rows = [
+            (blob.key, blob.source, len(blob.data), xxh3_128_hexdigest(blob.data), blob.kept, time.time())
+            for blob in blobs
+        ]
         try:
             with blame(self._catalogue.name, OSError, as_error=StoreError):
+                self.staging.mkdir(exist_ok=True)
                 for blob, partial in staged:
-                    partial.parent.mkdir(parents=True, exist_ok=True)
                     partial.write_bytes(blob.data)
             # Under the write lock, so that a file and its row come from the same writer.
             with self._catalogue.transaction() as connection:
                 for blob, partial in staged:
+                    self.source_folder(blob.source).mkdir(parents=True, exist_ok=True)
                     with suppress(FileNotFoundError):  # another process deleted the document meanwhile
                         partial.replace(self.path(blob.source, blob.key))
                 connection.executemany(
@@ -93,6 +103,8 @@ class Disk:
     def remove_source(self, source: str) -> None:
         with suppress(FileNotFoundError):
             shutil.rmtree(self.source_folder(source))
+        for partial in self.staging.glob(f"{source}-*"):
+            partial.unlink(missing_ok=True)
 
     def _evict(self, connection: sqlite3.Connection) -> None:
         """Least recently used first, and inline documents' before any indexed one's."""

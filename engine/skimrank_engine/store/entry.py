@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import safetensors.torch
@@ -32,7 +33,21 @@ class Entry:
 
     @classmethod
     def from_bytes(cls, key: str, source: str, data: bytes) -> "Entry":
-        named = safetensors.torch.load(data)
-        return cls(
-            key, source, named["values"], named.get("scales"), named["detail"].numpy() if "detail" in named else None
-        )
+        return cls._from_named(key, source, safetensors.torch.load(data))
+
+    @classmethod
+    def mapped(cls, key: str, source: str, path: Path) -> "Entry":
+        """Its tensors lie in the file's pages until they are copied."""
+        return cls._from_named(key, source, safetensors.torch.load_file(path))
+
+    @classmethod
+    def _from_named(cls, key: str, source: str, named: dict[str, Tensor]) -> "Entry":
+        detail = named["detail"].numpy().copy() if "detail" in named else None
+        return cls(key, source, named["values"], named.get("scales"), detail)
+
+    def copied(self, pinned: bool) -> "Entry":
+        copies = [torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=pinned) for tensor in self.tensors]
+        for copy, tensor in zip(copies, self.tensors, strict=True):
+            # torch would start a team of threads for each reader, and those slow the team that is computing.
+            np.copyto(copy.view(torch.uint8).numpy(), tensor.view(torch.uint8).numpy())
+        return self.with_tensors(*copies)

@@ -43,7 +43,9 @@ class Store:
             self.catalogue.put_documents(connection, documents)
             self.catalogue.put_layouts(connection, recipe, layouts)
             gone = self._purge(connection, replaced)
-        return self._scrubbed(gone)
+        if gone:
+            self.catalogue.scrub()
+        return gone
 
     def delete(self, ids: Sequence[str]) -> set[str]:
         """All or none. Returns the sources that are now gone: those that no other id shares."""
@@ -51,7 +53,8 @@ class Store:
             sources = self.sources_of(ids)
             connection.executemany("DELETE FROM documents WHERE id = ?", [(id_,) for id_ in ids])
             gone = self._purge(connection, sources)
-        return self._scrubbed(gone)
+        self.catalogue.scrub()
+        return gone
 
     def discard(self, sources: Iterable[str]) -> set[str]:
         """Removes what was derived from those of these sources that have no id."""
@@ -67,9 +70,4 @@ class Store:
         for source in gone:
             if self.disk:
                 self.disk.remove_source(source)
-        return gone
-
-    def _scrubbed(self, gone: set[str]) -> set[str]:
-        if gone:
-            self.catalogue.scrub()
         return gone

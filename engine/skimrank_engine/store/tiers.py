@@ -96,8 +96,12 @@ class Tiers:
             return {}
 
         def read(record: tuple[str, str, str]) -> Entry | None:
-            data = disk.read(*record)
-            return None if data is None else self._hold(Entry.from_bytes(*record[:2], data))
+            key, source, _ = record
+            # A writer may evict the file between the check and the read.
+            with suppress(OSError, RuntimeError):
+                if disk.is_intact(*record):
+                    return self._hold(Entry.mapped(key, source, disk.path(source, key)).copied(self._placement.on_gpu))
+            return None
 
         return {entry.key: entry for entry in ahead(read, disk.records(keys), 4) if entry}
 

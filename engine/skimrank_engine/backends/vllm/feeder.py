@@ -17,7 +17,7 @@ from ...store.entry import Entry
 from ...store.store import Store
 from ...store.tiers import Tiers, default_gpu_bytes
 from ..interface import Pair
-from ..packing import _features, _upload
+from ..packing import gather_features, upload
 from .messages import Batch, Job, Start
 
 Ticket = tuple[int, int]  # a batch's number, and a job's index in it
@@ -85,7 +85,7 @@ class Feeder:
         for kind in filter(None, (heads, prefixes)):  # a head is not quantised, so each kind has its own launch
             stored = [Prefix(*entry.tensors) for entry in self._tiers.on_device([entry for entry, _ in kind])]
             slots = [own for _, own in kind]
-            loads = Loads(stored, slots, *_upload(self._placement, load_table(stored, slots)))
+            loads = Loads(stored, slots, *upload(self._placement, load_table(stored, slots)))
             for layer, cache in enumerate(caches):
                 self._scatter(cache, loads, layer, self._first_head)
 
@@ -107,8 +107,8 @@ class Feeder:
                 pairs.append(Pair(prompt, window, entries))
         flat = np.concatenate(ids)
         arrays = np.concatenate(slots), flat, np.hstack(positions), np.flatnonzero(flat == self._image_token)
-        features = _features(self._placement, self._tiers, pairs) if pairs else None
-        return Inputs._make([*_upload(self._placement, *arrays), features])
+        features = gather_features(self._placement, self._tiers, pairs) if pairs else None
+        return Inputs._make([*upload(self._placement, *arrays), features])
 
     def read_out(self, tickets: Sequence[Ticket], ends: Ints, x: Tensor, delta: Tensor, eps: float) -> Tensor:
         """The margins of the step's requests, whose rows end at `ends`. This lets go of their entries."""
@@ -117,7 +117,7 @@ class Feeder:
         margins = x.new_zeros(len(held), dtype=torch.float32)
         for number, first in zip(*np.unique(numbers, return_index=True), strict=True):
             # Each batch has its own weights. Other batches' spans are empty, and so add nothing.
-            (spans,) = _upload(self._placement, np.column_stack([ends - counts, counts * (numbers == number)]))
+            (spans,) = upload(self._placement, np.column_stack([ends - counts, counts * (numbers == number)]))
             margins += self._ops.readout(x, delta, spans, held[first].weights, eps)
         return margins
 

@@ -1,0 +1,56 @@
+"""How opening, querying and indexing a store grow with its count of documents. Give it a very small model.
+
+python -m skimrank_bench.scale MODEL STORE COUNT fills a new store, and prints one JSON object.
+"""
+
+import json
+import random
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from skimrank import Reranker
+
+from .random_model import random_text
+
+
+@dataclass
+class Passages:
+    count: int
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        chance = random.Random(0)
+        return ((str(number), random_text(12, chance)) for number in range(self.count))
+
+
+def main(model: Path, store: Path, count: int) -> None:
+    import resource
+
+    def load() -> Reranker:
+        return Reranker(model, store=store, text_as="pixels", visual_tokens="int8", host_cache_bytes=64 << 20)
+
+    with load() as reranker:
+        started = time.perf_counter()
+        reranker.index(Passages(count))
+        indexing = time.perf_counter() - started
+    peak, chance = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, random.Random(1)
+    opening, querying = [], []
+    for _ in range(9):
+        started = time.perf_counter()
+        with load() as reranker:
+            opening.append(time.perf_counter() - started)
+            reranker.warm_up()
+            ids, started = [str(number) for number in chance.sample(range(count), 100)], time.perf_counter()
+            reranker.rank(random_text(6, chance), ids=ids)
+            querying.append(time.perf_counter() - started)
+    figures = {"open_ms": 1e3 * statistics.median(opening), "query_ms": 1e3 * statistics.median(querying)}
+    figures |= {"index_ms_a_document": 1e3 * indexing / count, "peak_mb": peak / 1024}
+    print(json.dumps({"documents": count} | {name: round(value, 2) for name, value in figures.items()}))
+
+
+if __name__ == "__main__":
+    typer.run(main)
