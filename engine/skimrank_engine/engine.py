@@ -47,9 +47,7 @@ class Engine:
         self.backend = open_backend(settings, model, self.store, self.tiers, self.batch_tokens)
         self.scheduler = scheduler = Scheduler(placement)
         self.encoder = Encoder(model, self.corpus, self.tiers, scheduler, settings.visual_tokens, self.batch_tokens)
-        self.scorer = Scorer(
-            model, self.tiers, self.encoder, scheduler, self.backend, self.batch_tokens, settings.progress
-        )
+        self.scorer = Scorer(model, self.tiers, self.encoder, scheduler, self.backend, self.batch_tokens, settings)
 
     def rank(
         self,

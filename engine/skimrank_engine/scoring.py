@@ -11,13 +11,14 @@ from .backends.interface import Backend, Pair
 from .corpus import Candidate, Use
 from .encoding import Encoder
 from .errors import NotFiniteError
-from .fast.prefixes import Prefixes
+from .fast.prefixes import Prefixes, prefix_bytes
 from .fast.readout import Readout, Setting
 from .fast.subsampling import kept_rows
 from .models.model import Model
 from .models.prompts import Prompt
 from .results import Part, Result
 from .scheduler import Scheduler, Stage
+from .settings import Settings
 from .store.tiers import Tiers
 from .streams import batches, progress_bar
 from .windows import NO_DOCUMENT
@@ -26,6 +27,8 @@ R = TypeVar("R")
 
 # A stored prefix costs little time, but a batch must still hold it in memory.
 _PREFIX_TOKENS_PER_TOKEN = 8
+# With no GPU cache every prefix crosses the bus. In batches this small, one is copied while another is scored.
+_STREAMED_BATCH_BYTES = 64 << 20
 _BATCHES_IN_FLIGHT = 2
 
 
@@ -38,10 +41,11 @@ class Scorer:
         scheduler: Scheduler,
         backend: Backend,
         budget: int,
-        progress: bool,
+        settings: Settings,
     ) -> None:
         self._model, self._encoder, self._scheduler, self._backend = model, encoder, scheduler, backend
-        self._progress = progress
+        self._progress = settings.progress
+        self._streams = model.placement.on_gpu and settings.gpu_cache_bytes == 0
         self.prefixes: Callable[[Setting, str], Prefixes] = lru_cache(8)(
             lambda setting, instruction: Prefixes(
                 model, tiers, encoder, scheduler, setting, model.prompter.head(instruction), budget
@@ -96,6 +100,10 @@ class Scorer:
         stored = setting is not None and setting.uses_prefix
 
         def tokens(use: Use) -> int:
+            if setting and stored and self._streams:
+                return max(
+                    len(prompt.tail), prefix_bytes(self._model, use.window, setting) * budget // _STREAMED_BATCH_BYTES
+                )
             return len(prompt.tail) + len(use.window.ids) // (_PREFIX_TOKENS_PER_TOKEN if stored else 1)
 
         for batch in batches(uses, tokens, budget):

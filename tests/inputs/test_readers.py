@@ -81,6 +81,8 @@ def test_parquet_with_images_and_a_beir_folder(tmp_path):
         ("a.csv", 'id,text\n1,"open\n2,two\n', "quotation mark is not closed"),
         ("a.tsv", 'id\ttext\n1\t"open\n2\tclosed"\n', "runs over other rows"),
         ("a.csv", "id,words\n1,one\n", "no column is named one of text"),
+        ("a.csv", "key,kind,words\n1,text,one\n2,image,two\n", "no column is named one of text"),
+        ("a.csv", "id,text\n1,one\n2", "line 3: only 1 of 2 fields"),
         ("a.csv", "id,text,text\n1,a,b\n", "more than one column"),
         ("a.csv", "id,text\n,one\n", "line 2: the id is missing"),
         ("a.csv", "id,text\n1,é\n".encode("cp1252"), "not UTF-8"),
@@ -100,6 +102,8 @@ def test_queries(write):
     assert read_queries(write("q.txt", "\ufeffferry fare?\r\n\r\n owls, at night \r\n")) == want
     assert read_queries(write("q.tsv", "1\tferry fare?\n2\towls, at night")) == want
     assert read_queries(write("q.csv", 'Query\nferry fare?\n"owls, at night"\n')) == want
+    with pytest.raises(SkimrankError, match="start with an id and a tab"):
+        read_queries(write("q.txt", "1\ta\n2\tb\n"))
     with pytest.raises(SkimrankError, match="line 2: duplicate query id '1'"):
         read_queries(write("q.tsv", "1\ta\n1\tb\n"))
 

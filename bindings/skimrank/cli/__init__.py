@@ -1,6 +1,7 @@
 """The command line. Commands import torch only when they run, so that `--help` is quick."""
 
 import sys
+from io import TextIOWrapper
 
 import typer
 
@@ -31,6 +32,8 @@ app.add_typer(cluster.app, name="cluster")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a document's name may be outside the terminal's encoding
     try:
         app(prog_name="skimrank")
     except SkimrankError as error:

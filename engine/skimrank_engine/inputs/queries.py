@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 from ..errors import SkimrankError
@@ -14,7 +15,9 @@ def read_queries(path: str | Path) -> dict[str, str]:
             lines = [line.strip() for line in file if line.strip()]
         if any("\0" in line for line in lines):
             raise SkimrankError(f"{path}: not UTF-8 text")
-        return {str(number): line for number, line in enumerate(lines, 1)}
+        if not lines or not all(re.match(r"\S*\d\S*\t", line) for line in lines):
+            return {str(number): line for number, line in enumerate(lines, 1)}
+        raise SkimrankError(f"{path}: each line seems to start with an id and a tab; if so, name the file .tsv")
     queries: dict[str, str] = {}
     for number, row in enumerate(tables.read_table(path, COLUMNS, needed=("text",), positional=("id", "text")), 1):
         id_ = row.required("id") if "id" in row.fields else str(number)

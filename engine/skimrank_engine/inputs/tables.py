@@ -117,6 +117,8 @@ def _delimited_rows(path: Path, columns: Columns, needed: Sequence[str], positio
                 f"{where}: a quotation mark opens a field that runs over other rows; double or remove it"
             )
         record = dict(zip(header, cells, strict=False))
+        if not any(names.get(field) in record for field in needed):
+            raise SkimrankError(f"{where}: only {len(cells)} of {len(header)} fields")
         yield Row(where, {field: record.get(name) for field, name in names.items()})
 
 
@@ -133,7 +135,10 @@ def _find_header(
             for d in delimiters
         ]
         delimiter, header = max(splits, key=lambda split: len(_match(split[1], columns, str(path))))
-        if _match(header, columns, str(path)).keys() & needed:
+        found = _match(header, columns, str(path))
+        # Under a header with unknown names, a row may hold the word "text". A title is narrower than the header.
+        above = [sum(map(bool, map(str.strip, earlier.split(delimiter)))) for earlier in lines[: number - 1]]
+        if found.keys() & needed and (len(found) > 1 or max(above, default=0) < max(len(header), 2)):
             return number, delimiter, header
         # MS MARCO's files have no header. A digit in the first field tells them from a header with unknown names.
         cells = line.strip().split("\t")
