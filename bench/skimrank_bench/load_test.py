@@ -4,26 +4,29 @@ import copy
 import gc
 import random
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
-from loky import ProcessPoolExecutor
 
 from skimrank import Reranker
 from skimrank.server.app import create_app
 from skimrank.server.options import ServerOptions
 from skimrank.server.running import in_background
-from skimrank_engine.devices import choose_placement
+from skimrank_engine.devices import Placement, choose_placement
 from skimrank_engine.settings import Mode, Settings, check_range
 
 from .load_clients import Request, Timings, drive, drive_http
 from .machine import describe_machine
 from .random_model import SHAPES, random_model, random_text
 from .speed.checkpoints import random_checkpoint
+from .speed.timing import in_own_thread
 
 SMALL = "small"
 _QUERY_WORDS, _REQUESTS, _CALIBRATION_QUERIES = 8, 256, 8
@@ -88,22 +91,22 @@ def _loaded(shape: str | None, settings: Settings) -> Iterator[Reranker]:
     with TemporaryDirectory(prefix="skimrank-load-") as name:
         folder, model = Path(name), settings.model
         placement = choose_placement(settings.device, settings.dtype, settings.fp8)
-        if shape == SMALL:
-            random_model(_small_shape(), model := folder / SMALL, placement.dtype).save_pretrained(model)
-        elif shape:
-            model = random_checkpoint(shape, folder, placement)
+        if shape:
+            save = _small_checkpoint if shape == SMALL else partial(random_checkpoint, shape)
+            model = in_own_thread(placement, partial(save, folder, placement))
         with Reranker(**vars(replace(settings, model=model, store=folder / "store", progress=False))) as reranker:
             yield reranker
 
 
-def _small_shape() -> dict[str, Any]:
+def _small_checkpoint(work_dir: Path, placement: Placement) -> Path:
     """So little arithmetic that what HTTP costs can be seen beside it."""
     shape = copy.deepcopy(SHAPES["qwen3-vl-2b"])
     shape["text_config"] |= {"num_hidden_layers": 4, "hidden_size": 128, "intermediate_size": 256, "vocab_size": 1024}
     shape["text_config"] |= {"num_attention_heads": 1, "num_key_value_heads": 1}
     shape["vision_config"] |= {"depth": 1, "hidden_size": 64, "num_heads": 1, "intermediate_size": 64}
     shape["vision_config"] |= {"out_hidden_size": 128, "deepstack_visual_indexes": [0]}
-    return shape
+    random_model(shape, folder := work_dir / SMALL, placement.dtype).save_pretrained(folder)
+    return folder
 
 
 def _requests(reranker: Reranker, load: Load) -> list[Request]:
@@ -126,11 +129,15 @@ def _measure(reranker: Reranker, load: Load, requests: list[Request], announce: 
     options = ServerOptions(load.mode, max_documents=load.candidates, max_pages=1 << 30, max_tokens=1 << 40)
     rows, seconds = [], load.seconds / load.rounds
     # The HTTP clients have their own process, as real ones do, so that they do not hold the server's GIL.
-    with in_background(create_app(reranker, options)) as url, ProcessPoolExecutor(1) as process, _frozen_heap():
+    with (
+        in_background(create_app(reranker, options)) as url,
+        ProcessPoolExecutor(1, get_context("spawn")) as process,
+        _frozen_heap(),
+    ):
 
         def over_http(clients: int, seconds: float) -> Timings:
             address = url.removeprefix("http://")
-            return cast(Timings, process.submit(drive_http, address, clients, requests, seconds).result())
+            return process.submit(drive_http, address, clients, requests, seconds).result()
 
         over_http(1, 0)
         for clients in sorted(set(load.clients)):

@@ -156,7 +156,9 @@ def test_mteb(reranker, texts, column, monkeypatch, tmp_path):
             self.dataset, self.data_loaded = {"default": {"test": split}}, True
 
     model = MtebReranker(reranker)
-    (result,) = mteb.evaluate(model, Task(), cache=None, co2_tracker=False, show_progress_bar=False)
+    (result,) = mteb.evaluate(
+        model, Task(), cache=mteb.ResultCache(tmp_path), co2_tracker=False, show_progress_bar=False
+    )
     assert result.get_score() == 0.75
     others = MtebReranker(reranker, "fast"), MtebReranker(reranker, instruction="Find fares.")
     assert len({each.mteb_model_meta.revision for each in (model, *others)}) == 3

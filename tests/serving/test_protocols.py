@@ -175,6 +175,7 @@ def test_vllms_score(client, reranker, texts, route, names):
         ({"documents": ["a", {"title": "b"}]}, 400, "document 1: it has no text"),
         ({"documents": [{"text": "a"}], "rank_fields": ["title"]}, 400, "document 0: it has none"),
         ({"documents": [{"content": [{"type": "video_url"}]}]}, 400, "documents.0.content.0.type"),
+        ({"documents": [{"content": [{"type": "text", "text": ""}] * 257}]}, 400, "at most 256"),
         ({"documents": [{"content": [{"type": "image_url"}]}]}, 400, "document 0: a part"),
         ({"documents": ["a", {"image": base64_of(encoded(noise(99, 99), "JPEG")[:900])}]}, 400, "document 1: unread"),
     ],

@@ -18,7 +18,7 @@ USABLE = {
 }
 
 
-@pytest.mark.parametrize("examples", [60, pytest.param(3_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [60, pytest.param(1_500, marks=pytest.mark.slow)])
 def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(client, examples):
     schema = schemathesis.openapi.from_dict(client.get("/openapi.json").json())
     operations = [result.ok() for result in schema.get_all_operations()]

@@ -26,7 +26,7 @@ class _NoModelCard:
 
 
 class CrossEncoder:
-    """`model` is a `Reranker`, or a name or folder to load with `settings`.
+    """`model_name_or_path` is a `Reranker`, or a name or folder to load with `settings`.
 
     `prompt` is the instruction. Arguments that only steer sentence-transformers' batching, such as `batch_size`, are
     accepted and ignored.
@@ -37,12 +37,13 @@ class CrossEncoder:
 
     def __init__(
         self,
-        model: Reranker | str | Path = DEFAULT_MODEL,
+        model_name_or_path: Reranker | str | Path = DEFAULT_MODEL,
         *,
         mode: Mode = "exact",
         activation_fn: Activation | None = None,
         **settings: Any,
     ) -> None:
+        model = model_name_or_path
         if isinstance(model, Reranker) and settings:
             raise SkimrankError(f"the reranker is already loaded, so {', '.join(settings)} cannot be set")
         self.reranker = model if isinstance(model, Reranker) else Reranker(model, **settings)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeAlias
 
+from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field
 
 from skimrank_engine.documents import images
@@ -50,7 +51,7 @@ class Fields(BaseModel):
     text: str | None = None
     image: str | None = None
     pdf: str | None = None
-    content: Annotated[list[ContentPart], Field(fail_fast=True)] | str | None = None
+    content: Annotated[list[ContentPart], Field(max_length=256)] | str | None = None
 
     def elements(self) -> list[Element]:
         elements: list[Element] = [] if self.text is None else [self.text]
@@ -113,7 +114,7 @@ def content_parts(source: Source) -> list[dict[str, object]]:
         elif item.kind == "pdf":
             parts.append({"type": "file", "file": {"file_data": _data_url("application/pdf", item.data)}})
         else:
-            url = _data_url(images.open_image(item.data).get_format_mimetype(), item.data)
+            url = _data_url(Image.MIME.get(images.open_image(item.data).format or ""), item.data)
             parts.append({"type": "image_url", "image_url": {"url": url}})
     return parts
 

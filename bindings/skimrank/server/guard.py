@@ -68,7 +68,7 @@ class Guard:
     def _check(self, scope: Scope, headers: Headers) -> None:
         if scope["path"] == "/health" and scope["method"] in ("GET", "HEAD"):
             return
-        if key := self._options.api_key:
+        if key := (self._options.api_key or "").strip():
             scheme, _, token = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not secrets.compare_digest(token.strip().encode("latin-1"), key.encode()):
                 raise HTTPException(401, "send the API key as `Authorization: Bearer KEY`")

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, NotRequired
+from typing import Any, Literal, NamedTuple, NotRequired, cast
 
 from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's own
 
@@ -79,7 +79,7 @@ class StoredDocument(TypedDict):
 def rerank_reply(request: RerankRequest, given: list[Given] | None, scored: Scored, model: str) -> RerankReply:
     results = []
     for result in scored.results[: request.top_n or None]:
-        row: Ranked = {"relevance_score": result.score, **_details(result, request.return_parts)}
+        row = cast(Ranked, {"relevance_score": result.score, **_details(result, request.return_parts)})
         if given is not None and request.return_documents is not False:
             row["document"] = echoed(given[result.index])
         results.append(row)
@@ -89,7 +89,7 @@ def rerank_reply(request: RerankRequest, given: list[Given] | None, scored: Scor
 def tei_reply(request: RerankRequest, texts: list[str], scored: Scored) -> list[TeiRanked]:
     results = []
     for result in scored.results[: request.top_n or None]:
-        row: TeiRanked = {"score": result.score, **_details(result, request.return_parts)}
+        row = cast(TeiRanked, {"score": result.score, **_details(result, request.return_parts)})
         if request.return_text:
             row["text"] = texts[result.index]
         if scored.warnings:  # a bare array has no other place for them

@@ -42,7 +42,8 @@ class JsonRoute(APIRoute):
 
         async def read_and_handle(request: Request) -> Response:
             request = _JsonRequest(request.scope, request.receive)
-            await request.body()  # here, since FastAPI would turn any error while reading it into a 400
+            if self.body_field:
+                await request.body()  # here, since FastAPI would turn any error while reading it into a 400
             return await handle(request)
 
         return read_and_handle

@@ -24,8 +24,6 @@ from .options import ServerOptions
 from .replies import Scored, StoredDocument
 from .requests import RerankRequest, ScoreRequest, Scoring, as_list
 
-_LONGEST_TOKEN = 128  # characters
-
 
 class _Allowance:
     """Stops a request at the first document that takes it over a limit, before any page is drawn."""
@@ -174,7 +172,7 @@ class Service:
     def _cut_query(self, query: str, tokens: int) -> str:
         if tokens >= self.engine.model.profile.pair_tokens:  # a query that long is refused, cut or not
             return query
-        _, starts = self.engine.model.prompter.encode_with_starts(query[: (tokens + 1) * _LONGEST_TOKEN])
+        _, starts = self.engine.model.prompter.encode_with_starts(query[: self.engine.corpus.limits.characters])
         return query[: starts[tokens]] if len(starts) > tokens else query
 
     def _document_room(self, query: str, pair_tokens: int, options: RankOptions) -> int:
