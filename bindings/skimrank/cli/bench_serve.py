@@ -42,4 +42,6 @@ def bench_serve(
     print_table(("through", "clients", "requests", "PPS", "p50 ms", "p99 ms", "p50 ms outside the work"), rows)
     if report.added_p50_ms is not None:
         print(f"HTTP adds {report.added_p50_ms:.2f} ms at p50 to a lone request of {candidates} ids.")
-    print(f"With {report.rows[-1].clients} at once, HTTP gets {report.share_of_offline:.1%} of the Python API's best PPS.")
+    print(
+        f"{report.rows[-1].clients} at once over HTTP get {report.share_of_offline:.1%} of the Python API's best PPS."
+    )
