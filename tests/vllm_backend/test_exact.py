@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import tiny
 from files import noise
@@ -92,7 +93,7 @@ def test_adapters_share_an_engine_but_no_cached_block(vllm, load, qwen, adapters
 
 def test_a_reused_id_never_returns_the_old_score(vllm, qwen, assert_match):
     """The images have one size, so their prompts have the same token ids, and every block of the first is cached."""
-    images, got = [noise(256, 256, seed) for seed in (20, 21, 22)], []
+    images, got = [Image.new("RGB", (256, 256), colour) for colour in ("red", "blue", "white")], []
     for image in images[:2]:
         vllm.index({"page": image})
         got += [vllm.score(QUERY, ids=["page"])[0]]

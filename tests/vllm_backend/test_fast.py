@@ -1,10 +1,13 @@
 """`fast` and `cascade` with an adapter on real engines, against the native backend and transformers."""
 
-import psutil
+import os
+import signal
+
 import pytest
 import torch
 import torch.nn.functional as F
 
+import tiny
 from files import noise
 from reference import Reference
 from skimrank_engine.fast.readout import Readout, Setting
@@ -18,10 +21,11 @@ WEIGHTS = torch.randn(2, 64, generator=torch.Generator().manual_seed(0)) / 2
 
 
 @pytest.fixture(scope="module")
-def both(share, lora, tmp_path_factory):
+def both(share, qwen, lora, tmp_path_factory):
     """They share a store, and so its readout and its prefixes."""
-    store = tmp_path_factory.mktemp("store")
-    return [share(backend, adapter=lora, text_as="tokens", store=store) for backend in ("vllm", "native")]
+    settings = {"adapter": lora, "text_as": "tokens", "store": tmp_path_factory.mktemp("store")}
+    other = tiny.save_adapter(tmp_path_factory.mktemp("other"), qwen, seed=2)
+    return share("vllm", adapters={"other": other}, **settings), share("native", **settings)
 
 
 def save_readout(reranker, order, keep=1.0, blank_weight=0.0, depth=DEPTH):
@@ -88,27 +92,37 @@ def test_cascade_adds_the_full_engine(both, qwen, lora, documents, assert_match)
     assert set(both[0].engine.backend.engines) == {DEPTH, None}
 
 
+def test_a_named_adapter_takes_the_place_of_the_models_own(both, qwen, documents, assert_match):
+    results = sorted(both[0].rank(QUERY, documents, adapter="other"), key=lambda result: result.index)
+    want = Reference(qwen, both[0].engine.settings.adapters["other"]).scores(QUERY, documents)
+    assert_match([result.logit for result in results], want)
+
+
 def test_calibrating_to_another_depth_replaces_the_shallow_engine(both, assert_match):
     vllm, ids = both[0], [f"text-{number}" for number in range(8)]
     vllm.index({id_: f"ferry {number} costs {number**3} euros" for number, id_ in enumerate(ids)})
     save_readout(vllm, "query-first")
     vllm.warm_up("fast")
-    old = vllm.engine.backend.engines[DEPTH].pid
-    vllm.calibrate([f"ferry {number}" for number in range(16)], order="query-first", depth=4, keep=1.0, candidates=4)
+    old = vllm.engine.backend.engines[DEPTH].process
+    queries = {str(number): f"ferry {number}" for number in range(16)}
+    run = dict.fromkeys(queries, dict.fromkeys(ids[:4], 0.0))
+    vllm.calibrate(queries, run=run, order="query-first", depth=4, keep=1.0)
     got, want = (reranker.score(QUERY, ids=ids, mode="fast") for reranker in both)
     assert got == pytest.approx(want, abs=1e-3)
     assert set(vllm.engine.backend.engines) == {4, None}
-    assert not psutil.pid_exists(old)
+    assert old.returncode is not None
 
 
 def test_an_engine_that_dies_stops_the_reranker_and_closing_ends_the_other(both):
     vllm = both[0]
     save_readout(vllm, "query-first", depth=4)
     vllm.warm_up("cascade")
-    pids = [engine.pid for engine in vllm.engine.backend.engines.values()]
-    psutil.Process(vllm.engine.backend.engines[None].pid).kill()
-    for _ in range(2):
-        with pytest.raises(StoppedError, match="vLLM stopped: its process ended with status -9"):
-            vllm.score(QUERY, ["a ferry"])
+    full, shallow = (vllm.engine.backend.engines[depth].process for depth in (None, 4))
+    os.kill(full.pid, signal.SIGKILL)
+    with pytest.raises(StoppedError) as raised:
+        vllm.score(QUERY, ["a ferry"])
+    assert str(raised.value.__cause__) == "vLLM stopped: its process ended with status -9"
+    with pytest.raises(StoppedError):
+        vllm.score(QUERY, ["a ferry"], mode="fast")
     vllm.close()
-    assert not any(map(psutil.pid_exists, pids))
+    assert shallow.returncode == 0, "it exits by itself once its pipe closes"

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
-from readouts import save_margin_readout
 from reference import Reference
 from skimrank import SkimrankError
 from skimrank_engine.corpus import Use
+from skimrank_engine.fast.readout import Readout, Setting
 
 pytestmark = pytest.mark.vllm
 
@@ -24,12 +25,12 @@ def test_tensor_parallel_workers_load_their_own_heads_and_all_exit(share, docume
     settings = {"visual_tokens": "int8", "disk_cache_bytes": 0}
     vllm, native = share("vllm", tensor_parallel_size=2, **settings), share("native", **settings)
     for order in ("document-first", "query-first"):
-        scores = [
-            save_margin_readout(each, order, 0.5).score(QUERY, documents[1:], mode="fast") for each in (vllm, native)
-        ]
-        assert_match(*scores)
+        for each in (vllm, native):
+            readouts, weights = each.engine.readouts, torch.linspace(-1, 1, 128).view(2, 64)
+            readouts.save(Readout(Setting(order, 3, 0.5), weights, 0.0, 0.0, readouts.fitted_on(None), 1.0, 0.0))
+        assert_match(*(each.score(QUERY, documents[1:], mode="fast") for each in (vllm, native)))
     (engine,) = vllm.engine.backend.engines.values()
-    processes = [psutil.Process(engine.pid), *psutil.Process(engine.pid).children(recursive=True)]
+    processes = [psutil.Process(engine.process.pid), *psutil.Process(engine.process.pid).children(recursive=True)]
     assert len(processes) >= 3
     vllm.close()
     psutil.wait_procs(processes, timeout=5)

@@ -101,8 +101,9 @@ def engine_arguments(
         token_bytes = depth * 2 * max(shape.kv_heads // ranks, 1) * shape.head_dim * model.placement.dtype.itemsize
         arguments |= {"kv_cache_memory_bytes": (2 * step_tokens + 1024) * token_bytes, "gpu_memory_utilization": 0.01}
     if adapters:
-        slots = {"max_loras": min(adapters, _ADAPTERS_A_STEP), "max_cpu_loras": adapters}
-        arguments |= {"enable_lora": True, "max_lora_rank": rank, **slots}
+        # On a CPU, vLLM 0.26 gives a request with no adapter the one in the last slot, so that slot stays empty.
+        slots = min(adapters, _ADAPTERS_A_STEP) if model.placement.on_gpu else adapters + 1
+        arguments |= {"enable_lora": True, "max_lora_rank": rank, "max_loras": slots, "max_cpu_loras": adapters + 1}
     return arguments | options | _FIXED
 
 

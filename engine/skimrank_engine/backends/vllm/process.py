@@ -25,7 +25,7 @@ class EngineProcess:
         self._awaited: set[int] = set()
         self._connection, theirs = Pipe()
         with theirs:
-            self._process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 [sys.executable, "-m", f"{__package__}.host", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 cwd=folder,
@@ -34,7 +34,6 @@ class EngineProcess:
                 stdout=2,  # vLLM logs to standard output, which is the user's
                 start_new_session=True,  # its workers are then one group, and Ctrl-C does not reach them
             )
-        self.pid = self._process.pid
         try:
             with self._talking(SkimrankError, "vLLM did not start"):
                 self._connection.send(start)
@@ -83,14 +82,14 @@ class EngineProcess:
             except (EOFError, OSError) as error:
                 self._end(_SECONDS_TO_EXIT)
                 cause = isinstance(error, EOFError) and str(error)
-                raise kind(f"{what}: {cause or f'its process ended with status {self._process.returncode}'}") from None
+                raise kind(f"{what}: {cause or f'its process ended with status {self.process.returncode}'}") from None
 
     def _end(self, patience: float) -> None:
         """The host shuts vLLM down when its pipe closes, as it also does if this process is killed."""
         self._connection.close()
-        if self._process.returncode is None:
+        if self.process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(patience)
+                self.process.wait(patience)
             with suppress(ProcessLookupError):
-                os.killpg(self.pid, signal.SIGKILL)
-            self._process.wait()
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
