@@ -36,7 +36,7 @@ class Student:
         whole = AutoModelForImageTextToText.from_pretrained(model.profile.files.folder, dtype=placement.dtype)
         whole.name_or_path = whole.config.name_or_path = model.profile.files.name  # what the adapter calls its base
         yes, no = whole.get_output_embeddings().weight.detach()[[model.prompter.yes, model.prompter.no]].float()
-        self._margin = (yes - no).to(placement.device)
+        self._margin: Tensor = (yes - no).to(placement.device)
 
         torch.manual_seed(recipe.seed)
         targets = rf"{re.escape(prefix)}\.layers\.\d+\.(self_attn|mlp)\.\w+_proj"
@@ -66,7 +66,7 @@ class Student:
             with torch.no_grad():
                 best = [uses[int(self._margins(prompt, uses).argmax()) if len(uses) > 1 else 0] for uses in documents]
             pairs += [pair for batch in self._batches(prompt, best) for pair in batch]
-        return self._run(pairs).split([len(example.documents) for example in examples])
+        return torch.split(self._run(pairs), [len(example.documents) for example in examples])
 
     def save(self, folder: Path) -> None:
         with blame(folder, OSError):
