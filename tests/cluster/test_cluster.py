@@ -264,6 +264,12 @@ def test_replicas_that_cannot_start_say_why_and_are_removed(cluster, qwen, tmp_p
         ClusterReranker(qwen, store=tmp_path, resources={"num_gpus": 999})
     with pytest.raises(ShardDownError, match="no replica after 1 s"):
         ClusterReranker(qwen, store=tmp_path, resources={"resources": {"absent": 1}}, timeout=1)
+    (tmp_path / "torch.py").write_text("raise ImportError('this node has no torch')")
+    broken = {"num_cpus": 0, "runtime_env": {"env_vars": {"PYTHONPATH": str(tmp_path)}}}
+    with pytest.raises(ShardDownError, match=r"(?s)cannot start.*this node has no torch"):
+        ClusterReranker(qwen, store=tmp_path, resources=broken)
+    with ClusterReranker(qwen, store=tmp_path, resources={"num_cpus": 0}) as mended:
+        assert mended.count() == 0
     assert ray.serve.status().applications.keys() == before
 
 

@@ -11,7 +11,7 @@ pytest.importorskip("ray")
 
 from skimrank import Limits, SkimrankError
 from skimrank.cluster.folder import RECORD, Folder, by_shard
-from skimrank.cluster.shard import Shard
+from skimrank.cluster.shard import Replica, Shard
 from skimrank_engine.settings import Settings
 
 
@@ -82,3 +82,12 @@ def test_a_shard_has_one_owner_at_a_time(tmp_path, qwen, monkeypatch):
         Shard(*arguments)
     owner.close()
     Shard(*arguments).close()
+
+
+def test_a_replica_whose_engine_has_stopped_asks_to_be_replaced(tmp_path, qwen, monkeypatch):
+    monkeypatch.setattr("skimrank.cluster.shard.keep_replica_private", lambda: None)
+    replica = Replica(Folder.open(tmp_path, 1), 0, Settings(qwen), Limits(), 1)
+    replica.check_health()
+    replica._shard.engine.scheduler.close()
+    with pytest.raises(SkimrankError, match="closed"):
+        replica.check_health()

@@ -39,7 +39,8 @@ def _on_cluster(command: Command) -> Command:
         from ..cluster import ClusterReranker
 
         chosen = {name: value for name in flags if (value := values.pop(name)) is not None}
-        token = LOADER.set(partial(ClusterReranker, **chosen | {"resources": dict(chosen.get("resources", ()))}))
+        chosen["resources"] = dict(chosen.get("resources", ()))
+        token = LOADER.set(partial(ClusterReranker, **chosen))
         try:
             command(**values)
         finally:

@@ -3,19 +3,21 @@
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import ray
 from ray import serve
 from ray.exceptions import RayActorError, RayTaskError
-from ray.serve.exceptions import DeploymentUnavailableError
+from ray.serve.exceptions import DeploymentUnavailableError, RayServeException
 
 from skimrank_engine.errors import SkimrankError
 
 # A request that is itself what kills the replica must not be sent for ever.
 _MOST_DEATHS = 3
-_POLL_SECONDS = 0.25
+_POLL_SECONDS, _STATUS_SECONDS = 0.25, 5
+_NOT_YET = object()
 
 
 class ShardDownError(SkimrankError):
@@ -40,23 +42,13 @@ class Calls:
     ) -> dict[int, Any]:
         """Calls a method of `Shard` on each of these shards, with its own arguments."""
         self.require_open()
-        waiting = {shard: self.handles[shard].remote(method, *own) for shard, own in arguments.items()}
-        answers = {}
+        calls = [_Call(shard, self.handles[shard], (method, *own)) for shard, own in arguments.items()]
         try:
-            for shard, own in arguments.items():
-                for deaths in range(1, _MOST_DEATHS + 1):
-                    try:
-                        answers[shard] = self._answer(shard, waiting[shard], abandoned)
-                        break
-                    except RayActorError as error:
-                        if deaths == _MOST_DEATHS:
-                            raise ShardDownError(f"shard {shard}: its replica died {deaths} times over") from error
-                        waiting[shard] = self.handles[shard].remote(method, *own)
-                del waiting[shard]
-        finally:
-            for response in waiting.values() if ray.is_initialized() else ():
-                response.cancel()
-        return answers
+            return {call.shard: self._answer(call, abandoned) for call in calls}
+        except BaseException:
+            for call in calls if ray.is_initialized() else ():
+                call.cancel()
+            raise
 
     def everywhere(self, method: str, *arguments: object) -> list[Any]:
         return list(self.scatter(method, dict.fromkeys(range(len(self.handles)), arguments)).values())
@@ -64,34 +56,60 @@ class Calls:
     def one(self, shard: int, method: str, *arguments: object) -> Any:
         return self.scatter(method, {shard: arguments})[shard]
 
-    def _answer(self, shard: int, response: Any, abandoned: threading.Event | None) -> Any:
+    def _answer(self, call: "_Call", abandoned: threading.Event | None) -> Any:
         """Slow work is waited for as long as it takes, and a replica that is not running only for `timeout`."""
-        check_at = time.monotonic() + self.timeout
-        while not (abandoned and abandoned.is_set()):
+        checked_at = running_at = time.monotonic()
+        while (answer := call.poll()) is _NOT_YET:
             self.require_open()
-            try:
-                # Serve would refuse to block under an event loop, and a notebook always has one.
-                answer = response.result(timeout_s=_POLL_SECONDS, _skip_asyncio_check=True)
-            except RayTaskError:  # it also has the type of its cause, which may be one of those below
-                raise
-            except DeploymentUnavailableError as error:
-                raise ShardDownError(f"shard {shard}: its replica cannot start. {self._trouble(shard)}") from error
-            except TimeoutError:
-                if time.monotonic() < check_at:
-                    continue
-                if trouble := self._trouble(shard):
-                    raise ShardDownError(f"shard {shard}: no replica after {self.timeout:g} s. {trouble}") from None
-                check_at = time.monotonic() + self.timeout
-            else:
-                if isinstance(answer, SkimrankError):
-                    raise answer
-                return answer
-        raise SkimrankError("the request was cancelled")
+            if abandoned and abandoned.is_set():
+                raise SkimrankError("the request was cancelled")
+            if (now := time.monotonic()) - checked_at >= min(self.timeout, _STATUS_SECONDS):
+                checked_at = now
+                if not (trouble := call.trouble()):
+                    running_at = now
+                elif now - running_at >= self.timeout:
+                    raise ShardDownError(f"shard {call.shard}: no replica after {self.timeout:g} s. {trouble}")
+        if isinstance(answer, SkimrankError):
+            raise answer
+        return answer
 
-    def _trouble(self, shard: int) -> str | None:
-        """What Serve says of a shard that has no running replica."""
-        handle = self.handles[shard]
-        application = serve.status().applications.get(handle.app_name)
-        if not (deployment := application and application.deployments.get(handle.deployment_name)):
-            return "It has been stopped."
-        return None if deployment.replica_states.get("RUNNING") else deployment.message or "It is still starting."
+
+class _Call:
+    """One shard's part, which is sent again if its replica is lost."""
+
+    def __init__(self, shard: int, handle: Any, arguments: tuple[object, ...]) -> None:
+        self.shard, self._handle, self._arguments, self._deaths = shard, handle, arguments, 0
+        self._response = handle.remote(*arguments)
+
+    def poll(self) -> object:
+        try:
+            # Serve would refuse to block under an event loop, and a notebook always has one.
+            return self._response.result(timeout_s=_POLL_SECONDS, _skip_asyncio_check=True)
+        except RayTaskError:  # it also has the type of its cause, which may be one of those below
+            raise
+        except TimeoutError:
+            return _NOT_YET
+        except RayActorError as error:
+            self._deaths += 1
+            if self._deaths == _MOST_DEATHS:
+                raise ShardDownError(f"shard {self.shard}: its replica died {self._deaths} times over") from error
+        except DeploymentUnavailableError:  # also said of a new deployment that has the name of a deleted one
+            time.sleep(_POLL_SECONDS)
+        self._response = self._handle.remote(*self._arguments)
+        return _NOT_YET
+
+    def cancel(self) -> None:
+        with suppress(RayServeException):  # what kept the call from being assigned is raised again
+            self._response.cancel()
+
+    def trouble(self) -> str | None:
+        """What Serve says of a shard that has no running replica. It raises if none will come."""
+        if not (application := serve.status().applications.get(self._handle.app_name)):
+            raise ShardDownError(f"shard {self.shard}: its replica has been stopped")
+        deployment = application.deployments.get(self._handle.deployment_name)
+        if deployment and deployment.replica_states.get("RUNNING"):
+            return None
+        message: str = (deployment and deployment.message) or application.message
+        if application.status == "DEPLOY_FAILED":
+            raise ShardDownError(f"shard {self.shard}: its replica cannot start. {message}")
+        return message or "It is still starting."

@@ -1,4 +1,4 @@
-"""Reaching the user's Ray cluster, or starting a local one that nothing outside the machine can tell is there."""
+"""Reaching the user's Ray cluster, or starting a local one that stays on loopback."""
 
 import logging
 import os
@@ -81,9 +81,9 @@ def _local(cpus: int) -> Iterator[None]:
                 logging_level=logging.ERROR,
                 log_to_driver=False,
             )
-            serve.start(proxy_location="Disabled", logging_config={"log_level": "ERROR"})
             for library in ("ray.data", "ray.serve"):
                 logging.getLogger(library).setLevel(logging.ERROR)
+            serve.start(proxy_location="Disabled", logging_config={"log_level": "ERROR"})
             yield
         finally:
             ray.shutdown()

@@ -1,5 +1,6 @@
 """Indexing as a Ray Data pipeline. Its tasks hand each document to the replica that owns it, which encodes it."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -50,6 +51,7 @@ def feed(
     documents: Pairs, calls: Calls, instruction: str | None, limits: Limits, advance: Callable[[int], object]
 ) -> dict[str, str]:
     """Returns why each document that was not indexed was not."""
+    warnings.filterwarnings("ignore", "The maximum number of concurrent tasks for .*_deliver")  # of a small corpus
     failures: dict[str, str] = {}
     shards = len(calls.handles)
     for dataset in _datasets(documents, shards, limits, failures):
@@ -117,7 +119,7 @@ def _tables(dataset: Any) -> Iterator[Any]:
     context.enable_progress_bars = context.print_on_execution_start = False
     # They would take a task that waits for its replica to be hung, and stall while asking the dashboard about it.
     context.issue_detectors_config.detectors = []
-    return iter(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))
+    yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow")
 
 
 def _encodable(text: str) -> str:

@@ -53,8 +53,10 @@ class ClusterReranker(Reranker):
         if store is None:
             raise SkimrankError("a cluster needs a store, in a folder that all its nodes share")
         check_range("timeout", timeout, 0.1)
-        named = {name: str(settings[name]).removeprefix("torch.") for name in ("device", "dtype") if settings.get(name)}
-        chosen = Settings(model, **settings | named)
+        settings |= {
+            name: str(settings[name]).removeprefix("torch.") for name in ("device", "dtype") if settings.get(name)
+        }
+        chosen = Settings(model, **settings)
         self._limits, self._progress = limits or Limits(), chosen.progress
         self._folder = folder = Folder.open(store, shards)
         with ExitStack() as stack:

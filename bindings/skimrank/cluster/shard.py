@@ -97,12 +97,13 @@ class Shard:
 class Replica:
     """The Serve deployment. It returns a `SkimrankError` as a value, so that it reaches the caller as it was raised."""
 
+    _shard: Shard | None = None
+
     def __init__(self, folder: Folder, number: int, settings: Settings, limits: Limits, neighbours: int) -> None:
         keep_replica_private()
         if settings.host_cache_bytes is None:
             settings = replace(settings, host_cache_bytes=default_host_bytes() // neighbours)
         self._open = partial(Shard, folder, number, settings, limits)
-        self._shard: Shard | None = None
         self._opening, self._pending = threading.Lock(), Pending(settings.max_pending)
         with suppress(SkimrankError):  # each call tries again, and reports it
             self._opened()
