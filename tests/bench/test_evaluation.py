@@ -127,6 +127,14 @@ def test_a_users_store_loses_nothing(run, load, tmp_path):
     assert (reranker.score("owls", ids=["d0", "d1"], mode="fast") == before).all()
 
 
+def test_a_varied_setting_is_a_system_of_its_own(run):
+    _, tokens, pixels = run(vary=[("text_as", "pixels")]).standings
+    varied = read_run(pixels.run_file)
+    assert pixels.system == "exact text_as=pixels"
+    assert pixels.over_baseline.mean == pytest.approx(pixels.value.mean - tokens.value.mean)
+    assert read_run(tokens.run_file) != varied == read_run(run({"text_as": "pixels"}).standings[1].run_file)
+
+
 def test_the_long_preset_crosses_its_lengths_with_what_is_varied():
     variants = Protocol("long", vary=[("font-size", 10)]).variants(Settings())
     tested = [(settings.max_length, settings.font_size) for settings in variants.values()]

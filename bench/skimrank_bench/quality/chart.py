@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from skimrank_engine.errors import blame
 
@@ -23,6 +24,7 @@ def plot_quality(evaluation: Evaluation, path: Path) -> None:
         ylabel=f"{evaluation.measure}, with its 95% interval",
         title=f"{evaluation.dataset}: {evaluation.queries} queries, top {evaluation.candidates}",
     )
+    axes.xaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter(minor_thresholds=(2, 0.5)))
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right upper")
     with blame(path, OSError, ValueError):

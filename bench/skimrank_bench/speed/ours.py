@@ -81,7 +81,8 @@ def _time_rank(job: Job, row: Row, reranker: Reranker, mode: Mode) -> None:
     row.set_wall(latencies, job.workload.pairs)
     if mode == "exact":
         row.set_difference(part_logits(results), job.reference)
-    if elsewhere := hits.total() - hits[str(row.tier)]:
+    # vLLM's workers read from caches of their own, which are not counted here.
+    if reranker.engine.settings.backend == "native" and (elsewhere := hits.total() - hits[str(row.tier)]):
         row.note = f"{elsewhere / hits.total():.0%} of the reads did not come from this tier"
 
 
