@@ -5,6 +5,7 @@ which requests a step holds, and the model's forward pass then swaps in visual t
 """
 
 import copy
+import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -47,7 +48,8 @@ class Runner:
 
     def add(self, batch: Batch) -> set[str]:
         """Queues the batch, unless some worker lacks entries; then it returns their keys."""
-        if missing := set().union(*self._engine.collective_rpc("hold_batch", args=(batch,))):
+        # As bytes, since vLLM 0.26 would hand workers large arrays as views of shared memory that it then reuses.
+        if missing := set().union(*self._engine.collective_rpc("hold_batch", args=(pickle.dumps(batch),))):
             return missing
         for index, job in enumerate(batch.jobs):
             notes = {"ticket": (batch.number, index), "stored": job.stored}
@@ -75,8 +77,8 @@ class WorkerCalls:
     def open_store(self: Any, start: Start) -> bool:
         return bool(self.get_model().open_store(start))
 
-    def hold_batch(self: Any, batch: Batch) -> set[str]:
-        return set(self.get_model().pooler.feeder.hold(batch))
+    def hold_batch(self: Any, batch: bytes) -> set[str]:
+        return set(self.get_model().pooler.feeder.hold(pickle.loads(batch)))
 
 
 @dataclass
