@@ -32,6 +32,7 @@ def test_tensor_parallel_workers_load_their_own_heads_and_all_exit(share, docume
     (engine,) = vllm.engine.backend.engines.values()
     processes = [psutil.Process(engine.process.pid), *psutil.Process(engine.process.pid).children(recursive=True)]
     assert len(processes) >= 3
+    assert {link.laddr.ip for each in processes for link in each.net_connections("inet")} <= {"127.0.0.1"}
     vllm.close()
     psutil.wait_procs(processes, timeout=5)
     assert all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in processes)

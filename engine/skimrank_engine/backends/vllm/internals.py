@@ -6,8 +6,10 @@ which requests a step holds, and the model's forward pass then swaps in visual t
 
 import copy
 import pickle
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -24,6 +26,7 @@ from vllm.model_executor.model_loader import register_model_loader
 from vllm.model_executor.model_loader.base_loader import BaseModelLoader
 from vllm.model_executor.models.interfaces import SupportsLoRA
 from vllm.model_executor.models.qwen3 import Qwen3ForCausalLM, Qwen3Model
+from vllm.v1.executor import multiproc_executor, uniproc_executor
 
 from ...devices import Placement
 from ...models.checkpoint import Checkpoint
@@ -39,6 +42,10 @@ class Runner:
     """An engine whose scheduler runs in this process."""
 
     def __init__(self, start: Start) -> None:
+        # vLLM 0.26's ranks meet at a TCP store that listens on every interface. Later versions use a file, as here.
+        meeting_place = Path(f"ranks-{uuid.uuid4().hex}").absolute()
+        for executor in (uniproc_executor, multiproc_executor):
+            executor.get_distributed_init_method = lambda *_: f"file://{meeting_place}"
         self._engine = LLMEngine.from_engine_args(EngineArgs(**start.arguments))
         self._adapters = {
             name: LoRARequest(str(number), number, folder)
