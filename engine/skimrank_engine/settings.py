@@ -17,10 +17,12 @@ Backend: TypeAlias = Literal["native", "vllm"]
 Dtype: TypeAlias = Literal["float32", "bfloat16", "float16"]
 Mode: TypeAlias = Literal["exact", "fast", "cascade"]
 Order: TypeAlias = Literal["query-first", "document-first"]
-Pattern: TypeAlias = Literal["ink", "even"]
+Pattern: TypeAlias = Literal["even", "ink"]
 PromptName: TypeAlias = Literal["reranker", "yes-no"]
 TextAs: TypeAlias = Literal["pixels", "tokens"]
 VisualTokens: TypeAlias = Literal["full", "int8"]
+
+DEFAULT_PATTERN: Pattern = "even"
 
 
 def _about(text: str) -> dict[str, str]:

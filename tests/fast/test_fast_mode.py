@@ -105,7 +105,7 @@ def test_prefixes_are_keyed_by_all_that_changes_them(load, store, lora):
         reranker.calibrate(QUERIES[:4], **options)
         return reranker.score(QUERY, ids=IDS, mode="fast", instruction=instruction)
 
-    for change in ({}, {"adapter": lora}, {"instruction": "Other."}, {"depth": 4}, {"keep": 0.25}, {"pattern": "even"}):
+    for change in ({}, {"adapter": lora}, {"instruction": "Other."}, {"depth": 4}, {"keep": 0.25}, {"pattern": "ink"}):
         np.testing.assert_allclose(fast(store, **change), fast(None, **change), atol=5e-3)
 
 

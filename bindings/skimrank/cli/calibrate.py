@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from skimrank_engine.errors import SkimrankError, blame
-from skimrank_engine.settings import DEFAULT_AGREEMENT, DEFAULT_CANDIDATES, DEFAULT_QUERIES, Order, Pattern, Settings
+from skimrank_engine.settings import (
+    DEFAULT_AGREEMENT,
+    DEFAULT_CANDIDATES,
+    DEFAULT_PATTERN,
+    DEFAULT_QUERIES,
+    Order,
+    Pattern,
+    Settings,
+)
 
 from .options import Instruction, Json, load, model_flags
 from .output import note, print_json, print_table, readable_bytes
@@ -30,7 +38,9 @@ def calibrate(
     fast_order: Annotated[Order | None, typer.Option(help="Try only this prompt order for fast mode.")] = None,
     depth: Annotated[int | None, typer.Option(help="Try only this many layers.")] = None,
     keep: Annotated[float | None, typer.Option(help="Try only this share of the visual tokens.")] = None,
-    pattern: Annotated[Pattern, typer.Option(help="Keep the tokens with most ink, or an even spread.")] = "ink",
+    pattern: Annotated[
+        Pattern, typer.Option(help="Keep an even spread of tokens, or those with most ink.")
+    ] = DEFAULT_PATTERN,
     pool_mean: Annotated[bool, typer.Option(help="Read the mean state as well as the last token's.")] = True,
     fusion_weight: Annotated[float | None, typer.Option(help="Save this weight instead of estimating one.")] = None,
     instruction: Instruction = None,

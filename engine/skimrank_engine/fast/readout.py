@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..errors import SkimrankError, blame
 from ..hashing import digest
-from ..settings import Order, Pattern
+from ..settings import DEFAULT_PATTERN, Order, Pattern
 
 FORMAT = 1
 
@@ -21,7 +21,7 @@ class Setting:
     order: Order
     depth: int  # layers that run
     keep: float  # share of the visual tokens that stay
-    pattern: Pattern = "ink"
+    pattern: Pattern = DEFAULT_PATTERN
 
     @property
     def uses_prefix(self) -> bool:

@@ -87,7 +87,9 @@ class Disk:
                     rows,
                 )
                 read_at, self._read_at = self._read_at, {}
-                connection.executemany("UPDATE entries SET used = ?2 WHERE key = ?1", list(read_at.items()))
+                connection.executemany(
+                    "UPDATE entries SET used = ? WHERE key = ?", [(at, key) for key, at in list(read_at.items())]
+                )
                 self._evict(connection)
         finally:
             for _, partial in staged:
