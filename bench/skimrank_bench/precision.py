@@ -15,6 +15,7 @@ from skimrank_engine.settings import Mode
 
 from .ablation import Split, lists_about, read_judged
 
+_BASE: dict[str, Any] = {"dtype": "bfloat16", "text_as": "pixels"}
 FORMS: dict[str, tuple[dict[str, Any], Mode]] = {
     "float32": ({"dtype": "float32"}, "exact"),
     "float32, int8 prefix at full depth": ({"dtype": "float32"}, "fast"),
@@ -33,7 +34,7 @@ def main(
     split, baseline = Split(asked, qrels, {}, lists_about(texts, asked, qrels, queries)), None
     print("| form | RMS logit change | largest | agreement | NDCG@10 |")
     for name, (settings, mode) in FORMS.items():
-        with Reranker(model, store=store, **{"dtype": "bfloat16", "text_as": "pixels"} | settings) as reranker:
+        with Reranker(model, store=store, **_BASE | settings) as reranker:
             reranker.index(texts)
             if mode == "fast":
                 reranker.engine.readouts.use(reranker.engine.readouts.margin())

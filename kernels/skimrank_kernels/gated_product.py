@@ -23,7 +23,7 @@ def gated_product_torch(x: Tensor | Fp8Rows, weight: Tensor | Fp8Rows, dtype: to
     """x: [tokens, hidden]; weight: [2 * width, hidden] -> [tokens, width]."""
     left, right = (t.values.float() * t.scales if isinstance(t, Fp8Rows) else t.float() for t in (x, weight))
     gate, up = (left @ right.T).unflatten(1, (-1, 2)).unbind(2)
-    return (F.silu(gate) * up).to(dtype)
+    return torch.mul(F.silu(gate), up).to(dtype)
 
 
 def gated_product_triton(x: Tensor | Fp8Rows, weight: Tensor | Fp8Rows, dtype: torch.dtype) -> Tensor:

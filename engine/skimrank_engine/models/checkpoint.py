@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import partial, reduce
+from functools import partial
 
 import torch
 import xxhash
@@ -21,7 +21,9 @@ class Checkpoint:
         self, files: Files, adapter_files: Files | None, renames: Iterable[tuple[str, str]], device: torch.device
     ) -> None:
         def rename(name: str) -> str:
-            return reduce(lambda name, rule: re.sub(*rule, name), renames, name)
+            for pattern, replacement in renames:
+                name = re.sub(pattern, replacement, name)
+            return name
 
         self.files, self._device = files, device
         self.adapter = adapter = Adapter(adapter_files, rename) if adapter_files else None

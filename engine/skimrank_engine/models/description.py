@@ -151,7 +151,7 @@ def sectioned_axes(sections: list[int]) -> tuple[int, ...]:
 
 def rope_parameters(text: dict[str, Any]) -> dict[str, Any]:
     """transformers 4 and 5 write these in different places."""
-    rope = {name: text[name] for name in ("rope_theta", "partial_rotary_factor") if name in text}
+    rope: dict[str, Any] = {name: text[name] for name in ("rope_theta", "partial_rotary_factor") if name in text}
     rope |= text.get("rope_parameters") or text.get("rope_scaling") or {}
     if (kind := rope.get("rope_type") or rope.get("type") or "default") not in ("default", "mrope"):
         raise SkimrankError(f"unsupported rotary scaling {kind!r}")

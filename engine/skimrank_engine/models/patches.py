@@ -43,4 +43,4 @@ def normalised(sheets: Sequence[Pixels], spec: Patching, placement: Placement) -
     """The sheets' patches end to end. They cross the bus as bytes."""
     patches = placement.upload(torch.from_numpy(np.concatenate([sheet.patches for sheet in sheets])))
     mean, std = placement.upload(255 * torch.tensor([spec.mean, spec.std]))
-    return ((patches.view(-1, 3) - mean) / std).to(placement.dtype).view(patches.shape)
+    return torch.div(patches.view(-1, 3) - mean, std).to(placement.dtype).view(patches.shape)

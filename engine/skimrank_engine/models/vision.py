@@ -123,7 +123,7 @@ class Tower:
         return _Norm(*(self._checkpoint[f"{name}.{kind}"].to(device, dtype) for kind in ("weight", "bias")))
 
     def _load_linear(self, names: Sequence[str], bias: bool = True) -> Projection:
-        kinds = ("weight", "bias") if bias else ("weight",)
-        return linear(
-            *(self._placement.put(self._checkpoint.joined(f"{name}.{kind}" for name in names)) for kind in kinds)
-        )
+        def joined(kind: str) -> Tensor:
+            return self._placement.put(self._checkpoint.joined(f"{name}.{kind}" for name in names))
+
+        return linear(joined("weight"), joined("bias") if bias else None)
