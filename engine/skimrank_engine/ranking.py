@@ -58,14 +58,16 @@ def rank(
         return logits if retriever is None else fuse(logits, retriever, weight)
 
     merit = merits()
+    order = np.argsort(-merit, kind="stable")
     if cascades:
-        best, rest = np.split(np.argsort(-merit, kind="stable"), [options.rescore])
+        best, rest = np.sort(order[: options.rescore]), order[options.rescore :]
         for index, result in zip(best.tolist(), score(best.tolist(), "exact"), strict=True):
             results[index] = result
         merit[best] = merits()[best]
         # The rest keep their order and their gaps, below every candidate that was rescored.
         merit[rest] -= max(merit[rest].max() - merit[best].min() + 1e-3, 0)
-    order = np.argsort(-merit, kind="stable")[: options.top_k]
+        order[: options.rescore] = best[np.argsort(-merit[best], kind="stable")]
+    order = order[: options.top_k]
     scores = np.minimum.accumulate(np.exp(-np.logaddexp(0, -merit[order])))
     for index, value in zip(order.tolist(), scores.tolist(), strict=True):
         results[index].index, results[index].score = index, value
