@@ -3,6 +3,7 @@
 import copy
 import gc
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -92,13 +93,13 @@ def _loaded(shape: str | None, settings: Settings) -> Iterator[Reranker]:
         folder, model = Path(name), settings.model
         placement = choose_placement(settings.device, settings.dtype, settings.fp8)
         if shape:
-            save = _small_checkpoint if shape == SMALL else partial(random_checkpoint, shape)
+            save = small_checkpoint if shape == SMALL else partial(random_checkpoint, shape)
             model = in_own_thread(placement, partial(save, folder, placement))
         with Reranker(**vars(replace(settings, model=model, store=folder / "store", progress=False))) as reranker:
             yield reranker
 
 
-def _small_checkpoint(work_dir: Path, placement: Placement) -> Path:
+def small_checkpoint(work_dir: Path, placement: Placement) -> Path:
     """So little arithmetic that what HTTP costs can be seen beside it."""
     shape = copy.deepcopy(SHAPES["qwen3-vl-2b"])
     shape["text_config"] |= {"num_hidden_layers": 4, "hidden_size": 128, "intermediate_size": 256, "vocab_size": 1024}
@@ -127,7 +128,8 @@ def _measure(reranker: Reranker, load: Load, requests: list[Request], announce: 
         reranker.rank(**request)
 
     options = ServerOptions(load.mode, max_documents=load.candidates, max_pages=1 << 30, max_tokens=1 << 40)
-    rows, seconds = [], load.seconds / load.rounds
+    timings: dict[tuple[Literal["python", "http"], int], list[Timings]] = defaultdict(list)
+    seconds = load.seconds / load.rounds
     # The HTTP clients have their own process, as real ones do, so that they do not hold the server's GIL.
     with (
         in_background(create_app(reranker, options)) as url,
@@ -140,14 +142,12 @@ def _measure(reranker: Reranker, load: Load, requests: list[Request], announce: 
             return process.submit(drive_http, address, clients, requests, seconds).result()
 
         over_http(1, 0)
-        for clients in sorted(set(load.clients)):
-            announce(f"{clients} at once")
-            both = [
-                (drive([call] * clients, requests, seconds), over_http(clients, seconds)) for _ in range(load.rounds)
-            ]
-            direct, served = zip(*both, strict=True)
-            rows += [_row("python", clients, direct, load), _row("http", clients, served, load)]
-    return rows
+        for number in range(1, load.rounds + 1):
+            announce(f"round {number} of {load.rounds}")
+            for clients in sorted(set(load.clients)):
+                timings["python", clients].append(drive([call] * clients, requests, seconds))
+                timings["http", clients].append(over_http(clients, seconds))
+    return [_row(through, clients, rounds, load) for (through, clients), rounds in timings.items()]
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """How opening, querying and indexing a store grow with its count of documents. Give it a very small model.
 
-python -m skimrank_bench.scale MODEL STORE COUNT fills a new store, and prints one JSON object.
+python -m skimrank_bench.scale MODEL STORE COUNT fills a new store, and prints one JSON object. Linux only.
 """
 
 import json
@@ -28,8 +28,6 @@ class Passages:
 
 
 def main(model: Path, store: Path, count: int) -> None:
-    import resource
-
     def load() -> Reranker:
         return Reranker(model, store=store, text_as="pixels", visual_tokens="int8", host_cache_bytes=64 << 20)
 
@@ -37,7 +35,9 @@ def main(model: Path, store: Path, count: int) -> None:
         started = time.perf_counter()
         reranker.index(Passages(count))
         indexing = time.perf_counter() - started
-    peak, chance = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, random.Random(1)
+    # getrusage's peak would start at that of the process that launched this one.
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    chance = random.Random(1)
     opening, querying = [], []
     for _ in range(9):
         started = time.perf_counter()
