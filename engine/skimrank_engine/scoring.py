@@ -26,7 +26,7 @@ from .windows import NO_DOCUMENT
 R = TypeVar("R")
 
 # A stored prefix costs little time, but a batch must still hold it in memory.
-_PREFIX_TOKENS_PER_TOKEN = 8
+PREFIX_TOKENS_PER_TOKEN = 8
 # With no GPU cache every prefix crosses the bus. In batches this small, one is copied while another is scored.
 _STREAMED_BATCH_BYTES = 64 << 20
 _BATCHES_IN_FLIGHT = 2
@@ -104,7 +104,7 @@ class Scorer:
                 return max(
                     len(prompt.tail), prefix_bytes(self._model, use.window, setting) * budget // _STREAMED_BATCH_BYTES
                 )
-            return len(prompt.tail) + len(use.window.ids) // (_PREFIX_TOKENS_PER_TOKEN if stored else 1)
+            return len(prompt.tail) + len(use.window.ids) // (PREFIX_TOKENS_PER_TOKEN if stored else 1)
 
         for batch in batches(uses, tokens, budget):
             if setting and stored:

@@ -77,6 +77,12 @@ def joined_text(source: Source) -> str:
     return "\n".join(item.text for item in source.items if item.kind == "text")
 
 
+def searchable_text(source: Source, pdf_pages: int) -> str:
+    """Its text, then the text layer of each PDF's first pages."""
+    layers = [in_worker(pdf.text_layer, item.data, pdf_pages) for item in source.items if item.kind == "pdf"]
+    return "\n".join([joined_text(source), *layers])
+
+
 def _pdf_sheets(plan: Plan, index: int, data: bytes, page: PageFormat, limits: Limits) -> list[Sheet]:
     sizes, absent = in_worker(pdf.survey, data, limits)
     if not sizes or min(map(min, sizes)) <= 0:

@@ -19,6 +19,7 @@ from .fitting import Fit, fit_readout
 from .lists import RankedList
 from .prefixes import kept_tokens
 from .readout import Readout, Setting
+from .ridge import split
 from .states import Sample, compressed_states, teacher_margins
 
 KEPT_FRACTIONS = (1.0, 0.5, 0.25)
@@ -112,7 +113,7 @@ class Calibrator:
         if chosen is None:
             raise CalibrationError(Calibration(trials, search.target, len(samples), None))
         fit = chosen.fit
-        weight, source = self._fusion_weight(lists, samples, fit.held_out, np.split(targets, np.cumsum(sizes)[:-1]))
+        weight, source = self._fusion_weight(lists, samples, fit.held_out, split(targets.astype(np.float64), sizes))
         weights = torch.tensor(fit.weights, dtype=torch.float32)
         readout = Readout(
             chosen.trial.setting,

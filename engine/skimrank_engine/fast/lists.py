@@ -7,9 +7,7 @@ from dataclasses import dataclass
 
 from ..bm25 import bm25_run
 from ..corpus import Candidate
-from ..documents import pdf
-from ..documents.plan import joined_text
-from ..documents.workers import in_worker
+from ..documents.plan import searchable_text
 from ..engine import Engine
 from ..errors import SkimrankError
 from ..inputs.trec import Run
@@ -78,8 +76,7 @@ def _stored_texts(engine: Engine, chance: random.Random) -> dict[str, str]:
     texts = {}
     for id_, key in heapq.nsmallest(_MOST_DOCUMENTS, engine.store.catalogue.documents(), key=lambda _: chance.random()):
         source = engine.corpus.stored_source(key, repr(id_))
-        layers = [in_worker(pdf.text_layer, item.data, _MOST_PDF_PAGES) for item in source.items if item.kind == "pdf"]
-        texts[id_] = "\n".join([joined_text(source), *layers])[:_MOST_CHARACTERS]
+        texts[id_] = searchable_text(source, _MOST_PDF_PAGES)[:_MOST_CHARACTERS]
     return texts
 
 

@@ -19,6 +19,7 @@ from ..engine import Engine
 from ..errors import NotFiniteError
 from ..models.prompts import Prompt
 from ..scheduler import Stage
+from ..scoring import PREFIX_TOKENS_PER_TOKEN
 from ..streams import batches
 from ..windows import NO_DOCUMENT
 from .readout import Setting
@@ -81,8 +82,8 @@ def compressed_states(
 
 
 def _tokens(pair: Pair) -> int:
-    prompt = pair.prompt
-    return len(prompt.tail) + (len(pair.window.ids) // 8 if pair.prefix else len(prompt.head) + len(pair.window.ids))
+    prompt, body = pair.prompt, len(pair.window.ids)
+    return len(prompt.tail) + (body // PREFIX_TOKENS_PER_TOKEN if pair.prefix else len(prompt.head) + body)
 
 
 def _document_major(

@@ -3,10 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from ..bm25 import bm25_run
-from ..documents import pdf
-from ..documents.plan import joined_text
+from ..documents.plan import searchable_text
 from ..documents.source import Document, Limits, Source, document_name, read_source
-from ..documents.workers import in_worker
 from ..engine import Engine
 from ..errors import SkimrankError, blame, listed
 from ..indexing import Documents, Indexer, survey
@@ -49,8 +47,7 @@ class Pool:
 
 def text_of(source: Source, id_: str, limits: Limits) -> str:
     with blame(repr(id_), SkimrankError):
-        layers = [in_worker(pdf.text_layer, item.data, limits.pages) for item in source.items if item.kind == "pdf"]
-    text = "\n".join([joined_text(source), *layers]).strip()
+        text = searchable_text(source, limits.pages).strip()
     if not text and any(item.kind != "text" for item in source.items):
         raise SkimrankError(f"{id_!r} has no text for BM25 or a teacher to read; give a run and the teacher's scores")
     return text
