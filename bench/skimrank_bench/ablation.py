@@ -19,8 +19,8 @@ from skimrank_engine.corpus import Use
 from skimrank_engine.fast.fitting import fit_readout
 from skimrank_engine.fast.prefixes import prefix_bytes
 from skimrank_engine.fast.readout import Setting
-from skimrank_engine.fast.ridge import solve
-from skimrank_engine.fast.states import Sample, States, compressed_states
+from skimrank_engine.fast.ridge import fit_ridge
+from skimrank_engine.fast.states import Sample, States, compressed_states, design_of
 from skimrank_engine.inputs.trec import Run
 from skimrank_engine.settings import Pattern
 
@@ -149,12 +149,12 @@ def _ablate(reranker: Reranker, split: Split, exact: States, chosen_depth: int, 
 
     def ridge(both: tuple[States, States], depth: int, mean: bool = True, queries: int = len(fit)) -> fusion.Floats:
         at_depth, blanks, count = both[0][:, depth - 1], both[1][:queries, depth - 1], queries * CANDIDATES
-        weights = fit_readout(at_depth[:count], blanks, targets[:count], [CANDIDATES] * queries, mean).weights
+        weights = fit_readout(at_depth[:count], blanks, targets[:count], design_of(samples[:queries]), mean).weights
         return np.asarray(np.einsum("rkh,kh->r", at_depth[rows:], weights))
 
     def uncentred(depth: int) -> fusion.Floats:
         last = full[0][:, depth - 1, 0].astype(np.float64)
-        return last[rows:] @ solve(last[:rows], targets.astype(np.float64), [CANDIDATES] * len(fit)).weights
+        return last[rows:] @ fit_ridge(last[:rows], targets, design_of(samples[: len(fit)], centre=False)).weights
 
     full = states(1.0, "ink")
     table = {
@@ -181,7 +181,7 @@ def _ablate(reranker: Reranker, split: Split, exact: States, chosen_depth: int, 
         print(f"| kB a document, {keep:.0%} kept |", " | ".join(f"{size / 1e3:.0f}" for size in sizes), "|")
 
     at_depth = full[0][:rows, chosen_depth - 1], full[1][: len(fit), chosen_depth - 1]
-    held_out = fit_readout(*at_depth, targets, [CANDIDATES] * len(fit), True).held_out
+    held_out = fit_readout(*at_depth, targets, design_of(samples[: len(fit)]), True).held_out
     _compare_fusion(
         split, fit, held_out, list(targets.reshape(len(fit), -1)), {"fast": ridge(full, chosen_depth), "exact": exact}
     )

@@ -1,6 +1,7 @@
 """Fitting a readout at every depth and kept fraction, and choosing the cheapest that agrees with `exact`."""
 
 import random
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,8 +20,7 @@ from .fitting import Fit, fit_readout
 from .lists import RankedList
 from .prefixes import kept_tokens
 from .readout import Readout, Setting
-from .ridge import split
-from .states import Sample, compressed_states, teacher_margins
+from .states import Sample, compressed_states, design_of, teacher_margins
 
 KEPT_FRACTIONS = (1.0, 0.5, 0.25)
 # A long document is a few of its windows here, so that it neither outweighs the others nor takes all the time.
@@ -93,15 +93,16 @@ class Calibrator:
     def run(self, lists: Sequence[RankedList]) -> Calibration:
         engine, search = self._engine, self._search
         samples = [self.sample(ranked) for ranked in lists]
-        passes, sizes = self._passes(samples), [len(sample.uses) for sample in samples]
+        passes, design = self._passes(samples), design_of(samples)
+        pairs = sum(len(sample.uses) for sample in samples) * (len(passes) + 1)
         fitted = []
-        with progress_bar("calibrating", sum(sizes) * (len(passes) + 1), "pairs", engine.settings.progress) as bar:
+        with progress_bar("calibrating", pairs, "pairs", engine.settings.progress) as bar:
             targets = teacher_margins(engine, samples, self._instruction, bar.update)
             for deepest in passes:
                 states, blanks = compressed_states(engine, samples, deepest, self._instruction, bar.update)
                 layer_flops, token_bytes = self._unit_costs(samples, deepest)
                 for depth in range(search.depth or 1, deepest.depth + 1):
-                    fit = fit_readout(states[:, depth - 1], blanks[:, depth - 1], targets, sizes, search.pool_mean)
+                    fit = fit_readout(states[:, depth - 1], blanks[:, depth - 1], targets, design, search.pool_mean)
                     setting = Setting(deepest.order, depth, deepest.keep, search.pattern)
                     size = token_bytes * (depth if setting.uses_prefix else 1)
                     fitted.append(
@@ -113,7 +114,7 @@ class Calibrator:
         if chosen is None:
             raise CalibrationError(Calibration(trials, search.target, len(samples), None))
         fit = chosen.fit
-        weight, source = self._fusion_weight(lists, samples, fit.held_out, split(targets.astype(np.float64), sizes))
+        weight, source = self._fusion_weight(lists, samples, fit.held_out, design.split(targets.astype(np.float64)))
         weights = torch.tensor(fit.weights, dtype=torch.float32)
         readout = Readout(
             chosen.trial.setting,
@@ -155,11 +156,13 @@ class Calibrator:
         for sample in samples:
             own = engine.scorer.prompt(sample.query, self._instruction, None)
             prompt = engine.model.prompter.prompt(sample.query, self._instruction, setting.order)
+            sampled: Counter[int] = Counter()
+            for candidate, window in sample.uses:
+                sampled[id(candidate)] += len(window.ids)
             for candidate, window in sample.uses:
                 kept = kept_tokens(window, setting.keep)
                 exact += shape.executed_flops(len(window.ids) + len(own.tail), len(own.head), shape.layers, read=1)
-                whole = candidate.outline.length / sum(len(w.ids) for c, w in sample.uses if c is candidate)
-                whole = 1.0 if engine.model.profile.cuts else whole
+                whole = 1.0 if engine.model.profile.cuts else candidate.outline.length / sampled[id(candidate)]
                 if setting.uses_prefix:
                     flops += shape.layer_flops(len(prompt.tail), len(prompt.head) + kept)
                     size += whole * shape.prefix_bytes(kept, 1)

@@ -40,7 +40,7 @@ class Readout:
     offset: float
     blank_weight: float
     fitted_on: dict[str, str]  # from what each is called in an error message to its fingerprint
-    agreement: float  # with `exact`, on held-out queries: mean correlation within a list
+    agreement: float  # with `exact`, on held-out queries or documents: mean correlation within a list
     error: float  # and mean absolute error of the logit
     fusion_weight: float | None = None
 

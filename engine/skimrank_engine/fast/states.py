@@ -23,6 +23,7 @@ from ..scoring import PREFIX_TOKENS_PER_TOKEN
 from ..streams import batches
 from ..windows import NO_DOCUMENT
 from .readout import Setting
+from .ridge import Design
 
 States = NDArray[np.float32]
 
@@ -33,6 +34,11 @@ class Sample:
 
     query: str
     uses: list[Use]
+
+
+def design_of(samples: Sequence[Sample], centre: bool = True) -> Design:
+    """Documents are told apart by content, so a copy under another id is held out with its original."""
+    return Design([[use.candidate.outline.source for use in sample.uses] for sample in samples], centre)
 
 
 def teacher_margins(
