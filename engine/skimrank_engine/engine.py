@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from tempfile import TemporaryDirectory
+from typing import TypeAlias
 
 from . import fusion, ranking
 from .backends.choice import open_backend
@@ -23,6 +24,9 @@ from .store.tiers import Tiers, default_gpu_bytes, default_host_bytes
 
 # A GPU needs large products to be busy. A CPU is fastest while a batch's activations stay in its cache.
 _GPU_BATCH_TOKENS, _CPU_BATCH_TOKENS = 16_384, 1_024
+
+# Sees each candidate as soon as it is planned, and may refuse the request before any is drawn.
+Admit: TypeAlias = Callable[[Iterable[Candidate]], Iterable[Candidate]]
 
 
 class Engine:
@@ -55,9 +59,9 @@ class Engine:
         documents: Sequence[Document] | None,
         ids: Sequence[str] | None,
         options: RankOptions,
-        admit: Callable[[Candidate], Candidate] = lambda candidate: candidate,
+        admit: Admit = iter,
     ) -> list[Result]:
-        """`admit` sees each candidate as soon as it is planned, and may refuse the request before any is drawn."""
+        """`admit` is called afresh if `ids` have to be read again."""
         try:
             return self._rank(query, documents, ids, options, admit)
         except SourceLostError:  # an id may have been given a new document while this request was reading the old
@@ -69,7 +73,7 @@ class Engine:
         documents: Sequence[Document] | None,
         ids: Sequence[str] | None,
         options: RankOptions,
-        admit: Callable[[Candidate], Candidate],
+        admit: Admit,
     ) -> list[Result]:
         readout = None if options.mode == "exact" else self.readouts.require(options.instruction)
         # Before any document is read, so that a bad query is refused at once.
@@ -77,7 +81,7 @@ class Engine:
         if options.adapter is not None and options.adapter not in (self.settings.adapters or {}):
             raise SkimrankError(f"unknown adapter {options.adapter!r}; name it in `adapters`, with backend='vllm'")
         prompt.adapter = options.adapter
-        candidates = list(map(admit, self.candidates(documents, ids)))
+        candidates = list(admit(self.candidates(documents, ids)))
 
         def score(indices: Sequence[int], mode: Mode) -> list[Result]:
             chosen = [candidates[index] for index in indices]

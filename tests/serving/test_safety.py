@@ -79,6 +79,22 @@ def test_the_bodies_held_at_once_are_bounded(serve, load, held, until):
     assert client.post("/rerank", json=large).status_code == 200
 
 
+def test_a_document_replaced_during_a_request_counts_once_against_the_limits(serve, load, tmp_path, monkeypatch):
+    reranker = load(max_pixels=16_384, host_cache_bytes=0, store=tmp_path)
+    reranker.index({"deck": pdf(["a", "b", "c"])})
+    fetch, replacements = reranker.engine.tiers.fetch, [pdf(["d", "e", "f"])]
+
+    def replace_first(keys):
+        if replacements:
+            reranker.index({"deck": replacements.pop()})
+        return fetch(keys)
+
+    monkeypatch.setattr(reranker.engine.tiers, "fetch", replace_first)
+    client = serve(reranker, max_pages=4)
+    assert client.post("/rerank", json={"query": "fare?", "ids": ["deck"]}).status_code == 200
+    assert client.post("/rerank", json={"query": "fare?", "ids": ["deck", "deck"]}).status_code == 413
+
+
 def test_limits_hold_before_anything_is_drawn(serve, load, monkeypatch):
     client = serve(
         load(limits=Limits(pixels=10_000), max_pixels=16_384), max_documents=3, max_pages=4, max_tokens=2_000

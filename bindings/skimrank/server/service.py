@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from scipy.special import logit
 
 from skimrank_engine.corpus import Candidate
 from skimrank_engine.documents.source import Document
+from skimrank_engine.engine import Admit
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.ranking import RankOptions
 from skimrank_engine.results import Result
@@ -74,8 +76,10 @@ class Service:
             fusion_weight=request.fusion_weight,
         )
         documents = None if given is None else _documents(given, request.rank_fields)
-        query, allowance = to_query(request.query), _Allowance(self.options)
-        return self._rank(request, query, documents, request.ids, options, allowance)
+        query = to_query(request.query)
+        return self._rank(
+            request, query, documents, request.ids, options, lambda each: map(_Allowance(self.options), each)
+        )
 
     def score(self, request: ScoreRequest) -> Scored:
         queries, documents = list(map(to_query, as_list(request.queries))), _documents(as_list(request.documents))
@@ -85,7 +89,7 @@ class Service:
         warnings: set[str] = set()
 
         def rank(query: str, own: list[Document]) -> list[Result]:
-            scored = self._rank(request, query, own, None, options, allowance)
+            scored = self._rank(request, query, own, None, options, partial(map, allowance))
             warnings.update(scored.warnings)
             return scored.results
 
@@ -150,7 +154,7 @@ class Service:
         documents: Sequence[Document] | None,
         ids: Sequence[str] | None,
         options: RankOptions,
-        allowance: _Allowance,
+        admit: Admit,
     ) -> Scored:
         warnings = []
         if request.max_tokens_per_query and (cut := self._cut_query(query, request.max_tokens_per_query)) != query:
@@ -158,7 +162,7 @@ class Service:
             query, warnings = cut, [f"truncated the query to {request.max_tokens_per_query} tokens"]
         if (pair_tokens := request.truncate_prompt_tokens or 0) > 0:
             options = replace(options, max_document_tokens=self._document_room(query, pair_tokens, options))
-        results = self.engine.rank(query, documents, ids, options, allowance)
+        results = self.engine.rank(query, documents, ids, options, admit)
         self.metrics.count_pairs(results)
         if truncated := [result.index for result in results if result.truncated]:
             request.check_cut(f"document {min(truncated)}")
