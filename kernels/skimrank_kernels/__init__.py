@@ -1,4 +1,4 @@
-"""The decoder's operations. Each has a Triton kernel and a PyTorch twin, which is the CPU path and the test oracle."""
+"""The decoder's operations. Each has a Triton kernel and a PyTorch twin, which runs anywhere and is the oracle."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .add_norm import add_norm_torch, add_norm_triton
 from .attention import attention_torch, attention_triton
+from .cpu.openmp import parallel_region
 from .fp8 import Fp8Rows, fp8_torch, fp8_triton
 from .language import HAS_TRITON
 from .quantize import quantize_torch, quantize_triton
@@ -32,5 +33,14 @@ TRITON = Ops(
 TORCH = Ops(add_norm_torch, attention_torch, fp8_torch, quantize_torch, readout_torch, rotary_torch, swiglu_torch)
 
 
-def ops_for(device: torch.device) -> Ops:
-    return TRITON if device.type == "cuda" and HAS_TRITON else TORCH
+def ops_for(device: torch.device, dtype: torch.dtype) -> Ops:
+    if device.type == "cuda":
+        return TRITON if HAS_TRITON else TORCH
+    if dtype == torch.float16 or parallel_region is None:
+        return TORCH
+    try:  # only here, so that a GPU's process neither needs Numba nor waits for it
+        from .cpu.attention import attention_numba
+        from .cpu.norms import add_norm_numba, rotary_numba
+    except ImportError:
+        return TORCH
+    return TORCH._replace(add_norm=add_norm_numba, attention=attention_numba, rotary=rotary_numba)

@@ -44,8 +44,8 @@ class Sequences:
     tiles: Tensor  # `tile_table` on the device
 
 
-def choose_tiling(spans: Ints, dtype: torch.dtype, stored: bool) -> Tiling:
-    if dtype == torch.float32:
+def choose_tiling(spans: Ints, device: torch.device, dtype: torch.dtype, stored: bool) -> Tiling:
+    if device.type == "cuda" and dtype == torch.float32:
         return FLOAT32
     return LONG if not stored and spans[:, 1].max() >= LONG_FROM else SHORT
 

@@ -198,7 +198,7 @@ def test_subsampling_keeps_markers_and_drops_blank_paper_first(load):
 def test_the_prefix_path_on_the_kernels_with_padded_batches(load, tmp_path, monkeypatch):
     """Without a GPU a replay is a call, which still tests the padding and the reuse of the buffers."""
     pytest.importorskip("triton")
-    monkeypatch.setattr("skimrank_engine.models.decoder.ops_for", lambda device: TRITON)
+    monkeypatch.setattr("skimrank_engine.models.decoder.ops_for", lambda *_: TRITON)
     if not torch.cuda.is_available():
         monkeypatch.setattr(native.Exit, "_can_capture", lambda self: True)
         monkeypatch.setattr(graphs.Graphs, "_capture", lambda self, static: lambda: self._forward(static))

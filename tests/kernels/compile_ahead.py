@@ -38,7 +38,7 @@ def pretend_card(arch, on_launch):
 
 
 def sequences(length, dtype, stored):
-    tiling = choose_tiling(np.array([[0, length, 0, 0]]), dtype, stored)
+    tiling = choose_tiling(np.array([[0, length, 0, 0]]), torch.device("cuda"), dtype, stored)
     return Sequences(None, [] if stored else None, tiling, torch.zeros(1, 8, dtype=torch.int64))
 
 

@@ -18,7 +18,7 @@ from skimrank_kernels import TRITON
 variants = set()
 pretend_card(86, lambda kernel: None)
 triton.JITFunction._do_compile = lambda self, key, *_: variants.add((self.__name__, key))
-decoder.ops_for = vision.ops_for = lambda device: TRITON
+decoder.ops_for = vision.ops_for = lambda *_: TRITON
 # No kernel runs, so their outputs must start out finite.
 torch.empty, torch.empty_like, torch.Tensor.new_empty = torch.zeros, torch.zeros_like, torch.Tensor.new_zeros
 

@@ -1,4 +1,4 @@
-"""Each kernel against its twin: in the interpreter without a GPU, and in bfloat16 as well with one."""
+"""Each kernel against its twin. Without a GPU, Triton's run in its interpreter, and Numba's run as well."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skimrank_kernels import TORCH, TRITON
+from skimrank_kernels import TORCH, TRITON, ops_for
 from skimrank_kernels.fp8 import fp8_torch
 from skimrank_kernels.gated_product import gated_product_torch, gated_product_triton
 from skimrank_kernels.linear import gated_linear, linear
@@ -18,6 +18,18 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOLERANCE = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 # The interpreter's bfloat16 is silently wrong.
 DTYPES = [torch.float32, torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.gpu)]
+NUMBA = ops_for(torch.device("cpu"), torch.float32)
+ON_CPU = pytest.mark.skipif(DEVICE != "cpu" or NUMBA is TORCH, reason="Numba's kernels are not in use")
+ON_BOTH = pytest.mark.parametrize(
+    ("ops", "dtype"),
+    [
+        pytest.param(TRITON, torch.float32, id="triton-float32"),
+        pytest.param(TRITON, torch.float16, id="triton-float16"),
+        pytest.param(TRITON, torch.bfloat16, id="triton-bfloat16", marks=pytest.mark.gpu),
+        pytest.param(NUMBA, torch.float32, id="numba-float32", marks=ON_CPU),
+        pytest.param(NUMBA, torch.bfloat16, id="numba-bfloat16", marks=ON_CPU),
+    ],
+)
 # Heads, KV heads and head_dim of Qwen3-VL, SmolVLM, Qwen2.5-VL, GLM-4.1V and the 8B's vision tower.
 GROUPINGS = [(4, 2, 128), (9, 3, 64), (7, 1, 32), (16, 1, 16), (2, 2, 72)]
 
@@ -41,13 +53,13 @@ def packed(lengths, shared_spans, prefixes, tiling, group):
     return Sequences(spans, prefixes, tiling, tiles)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@ON_BOTH
 @pytest.mark.parametrize("hidden", [1, 576, 2048])
 @pytest.mark.parametrize("add", [False, True])
-def test_add_norm(dtype, hidden, add):
+def test_add_norm(ops, dtype, hidden, add):
     x, weight = randn(3, hidden, dtype=dtype), randn(hidden, dtype=dtype)
     delta, twin_x = randn(3, hidden, dtype=dtype) if add else None, x.clone()
-    assert_close(TRITON.add_norm(x, delta, weight, 1e-6), TORCH.add_norm(twin_x, delta, weight, 1e-6), dtype)
+    assert_close(ops.add_norm(x, delta, weight, 1e-6), TORCH.add_norm(twin_x, delta, weight, 1e-6), dtype)
     assert_close(x, twin_x, dtype)
 
 
@@ -58,23 +70,23 @@ def test_swiglu(dtype, width):
     assert_close(TRITON.swiglu(gate_up), TORCH.swiglu(gate_up), dtype)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@ON_BOTH
 @pytest.mark.parametrize(("heads", "kv_heads", "dim"), GROUPINGS)
 @pytest.mark.parametrize("normed", [False, True])
-def test_rotary(dtype, heads, kv_heads, dim, normed):
+def test_rotary(ops, dtype, heads, kv_heads, dim, normed):
     qkv, angles = randn(3, heads + 2 * kv_heads, dim, dtype=dtype), randn(3, dim // 2)
     twin, values = qkv.clone(), qkv[:, -kv_heads:].clone()
     arguments = torch.cat([angles.cos(), angles.sin()], 1), kv_heads, randn(2, dim, dtype=dtype) if normed else None
-    TRITON.rotary(qkv, *arguments, 1e-6)
+    ops.rotary(qkv, *arguments, 1e-6)
     TORCH.rotary(twin, *arguments, 1e-6)
     assert_close(qkv, twin, dtype)
     assert torch.equal(qkv[:, -kv_heads:], values)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@ON_BOTH
 @pytest.mark.parametrize(("heads", "kv_heads", "dim"), GROUPINGS)
 @pytest.mark.parametrize("kind", ["shared", "stored", "bidirectional"])
-def test_attention(dtype, heads, kv_heads, dim, kind):
+def test_attention(ops, dtype, heads, kv_heads, dim, kind):
     lengths = np.array([1, 67, 10])
     prefixes = [random_prefix(kv_heads, 65, dim), None, random_prefix(kv_heads, 3, dim)] if kind == "stored" else None
     shared = None if kind == "bidirectional" else randn(80, 2 * kv_heads, dim, dtype=dtype)
@@ -82,7 +94,7 @@ def test_attention(dtype, heads, kv_heads, dim, kind):
     sequences = packed(lengths, [(0, 0), (0, 9), (9, 71)], prefixes, tiling, heads // kv_heads)
     qkv = randn(78, heads + 2 * kv_heads, dim, dtype=dtype)
     arguments = qkv, sequences, kv_heads, shared, 1, kind != "bidirectional"
-    assert_close(TRITON.attention(*arguments), TORCH.attention(*arguments), dtype)
+    assert_close(ops.attention(*arguments), TORCH.attention(*arguments), dtype)
 
 
 @given(st.lists(st.tuples(st.integers(1, 40), st.integers(0, 40), st.integers(0, 40)), min_size=1, max_size=3))
@@ -92,6 +104,48 @@ def test_attention_on_any_lengths(shapes):
     sequences = packed(lengths, [(40 - shared, shared) for _, shared, _ in shapes], prefixes, FLOAT32, 3)
     arguments = randn(lengths.sum(), 5, 16), sequences, 1, randn(40, 2, 16)
     assert_close(TRITON.attention(*arguments), TORCH.attention(*arguments), torch.float32)
+
+
+@ON_CPU
+@given(
+    st.lists(st.tuples(st.integers(1, 200), st.integers(0, 140), st.integers(0, 140)), min_size=1, max_size=3),
+    st.tuples(st.integers(1, 20), st.integers(1, 3), st.integers(1, 80)),
+    st.sampled_from([SHORT, LONG]),
+    st.booleans(),
+)
+def test_numba_attention_on_any_shape(shapes, heads, tiling, causal):
+    (group, kv_heads, dim), lengths = heads, np.array([length for length, _, _ in shapes])
+    prefixes = [random_prefix(kv_heads, kept, dim) if kept else None for _, _, kept in shapes]
+    sequences = packed(lengths, [(140 - shared, shared) for _, shared, _ in shapes], prefixes, tiling, group)
+    qkv, shared = randn(lengths.sum(), (group + 2) * kv_heads, dim), randn(140, 2 * kv_heads, dim)
+    arguments = qkv, sequences, kv_heads, shared, 1, causal
+    assert_close(NUMBA.attention(*arguments), TORCH.attention(*arguments), torch.float32)
+
+
+@ON_CPU
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("head", [0, 1, 2], ids=["query", "key", "value"])
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_numba_attention_shows_what_is_not_finite_in_its_own_sequence_only(dtype, head, bad):
+    qkv = randn(150, 3, 6, dtype=dtype).abs()
+    qkv[69, head] = bad
+    mixed = NUMBA.attention(qkv, packed(np.array([1, 70, 79]), [(0, 0)] * 3, None, SHORT, 1), 1)
+    assert [part.isfinite().all().item() for part in mixed.split([1, 70, 79])] == [True, False, True]
+
+
+@ON_CPU
+def test_numba_attention_with_far_apart_scores():
+    arguments = randn(100, 3, 16) * 12, packed(np.array([100]), [(0, 0)], None, SHORT, 1), 1
+    torch.testing.assert_close(NUMBA.attention(*arguments), TORCH.attention(*arguments), atol=2e-3, rtol=0)
+
+
+@ON_CPU
+def test_numba_rounds_to_bfloat16_as_torch_does():
+    bits = torch.arange(-(2**31), 2**31, 2**14).int()  # every tie, infinity and kind of NaN
+    delta = torch.cat([bits, bits + 1]).view(torch.float32).view(-1, 128)
+    x = torch.zeros_like(delta, dtype=torch.bfloat16)
+    NUMBA.add_norm(x, delta, torch.ones(128), 1e-6)
+    torch.testing.assert_close(x, delta.bfloat16(), rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -84,6 +84,6 @@ def test_sixteen_bits(load, qwen, dtype, tolerance):
 def test_the_whole_model_on_the_triton_kernels(load, qwen, monkeypatch):
     pytest.importorskip("triton")
     for module in ("decoder", "vision"):
-        monkeypatch.setattr(f"skimrank_engine.models.{module}.ops_for", lambda device: TRITON)
+        monkeypatch.setattr(f"skimrank_engine.models.{module}.ops_for", lambda *_: TRITON)
     documents = [QWEN_DOCUMENTS[0], ["A caption.", noise(64, 64)]]
     assert_matches(load(batch_tokens=20).score(QUERY, documents), Reference(qwen).scores(QUERY, documents))

@@ -64,7 +64,7 @@ def pack(
     head_sequences = np.array([(first, len(head), 0, 0) for first, head in heads.fresh], np.int64).reshape(-1, 4)
     sequences = np.concatenate([head_sequences, np.column_stack([starts, lengths, head_starts, head_lengths])])
     prefixes = [None] * len(heads.fresh) + _prefixes(tiers, pairs) if stored else None
-    tiling = choose_tiling(sequences, placement.dtype, stored)
+    tiling = choose_tiling(sequences, placement.device, placement.dtype, stored)
     tiles = tile_table(sequences, prefixes, tiling.rows // (shape.heads // shape.kv_heads))
     read_rows, counts = (tail_rows, tails) if pooled else (starts + lengths - 1, np.ones_like(tails))
     read_spans = np.column_stack([counts.cumsum() - counts, counts])

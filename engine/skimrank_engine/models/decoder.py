@@ -35,7 +35,7 @@ class Batch:
 class Decoder:
     def __init__(self, description: Description, checkpoint: Checkpoint, placement: Placement) -> None:
         self.description, self.shape, self.placement = description, description.decoder, placement
-        self.ops, self._checkpoint = ops_for(placement.device), checkpoint
+        self.ops, self._checkpoint = ops_for(placement.device, placement.dtype), checkpoint
         self._frequencies = torch.tensor(description.rotary.frequencies, device=placement.device)
         self._axes = torch.tensor(description.rotary.axes, device=placement.device)
         self.layers: list[Layer] = []

@@ -47,7 +47,7 @@ class _Block(NamedTuple):
 class Tower:
     def __init__(self, spec: VisionSpec, checkpoint: Checkpoint, placement: Placement) -> None:
         self._spec, self._checkpoint, self._placement = spec, checkpoint, placement
-        self._ops, names, device = ops_for(placement.device), spec.names, placement.device
+        self._ops, names, device = ops_for(placement.device, placement.dtype), spec.names, placement.device
         weight = checkpoint[f"{names.patches}.weight"].float()
         # Qwen repeats a still image along time, which is the same as summing the kernel along it.
         weight = (weight.sum(2) if weight.ndim == 5 else weight).permute(0, 2, 3, 1).flatten(1)
@@ -92,7 +92,7 @@ class Tower:
 
     def _sequences(self, lengths: NDArray[np.int64]) -> Sequences:
         spans = np.column_stack([lengths.cumsum() - lengths, lengths, 0 * lengths, 0 * lengths])
-        tiling = choose_tiling(spans, self._placement.dtype, stored=False)
+        tiling = choose_tiling(spans, self._placement.device, self._placement.dtype, stored=False)
         return Sequences(
             spans, None, tiling, self._placement.upload(torch.from_numpy(tile_table(spans, None, tiling.rows)))
         )

@@ -27,7 +27,7 @@ def register():
     attention.ops.cpu_attention_with_kv_cache = attend
     # skimrank then takes its GPU path, with its kernels in Triton's interpreter.
     feeder.PLAIN_CACHES.add("CPU_ATTN")
-    feeder.ops_for = lambda device: skimrank_kernels.TRITON
+    feeder.ops_for = lambda *_: skimrank_kernels.TRITON
 
 
 def pages(key_cache):

@@ -54,7 +54,7 @@ class Feeder:
         # A second engine, and the vision tower, must still find room.
         gpu_bytes = default_gpu_bytes(placement, 0) // 2 if start.gpu_bytes is None else start.gpu_bytes
         self._tiers = Tiers(placement, Store(start.store).disk, gpu_bytes, start.host_bytes)
-        self._ops = ops_for(placement.device)
+        self._ops = ops_for(placement.device, placement.dtype)
         self._scatter = scatter_triton if self._ops is TRITON else scatter_torch
         self._held: dict[Ticket, _Held] = {}
 

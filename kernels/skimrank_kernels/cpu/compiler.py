@@ -1,0 +1,76 @@
+"""Compiling kernels with Numba, and running them on PyTorch's own threads."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import Any, TypeAlias
+
+import numba
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from .openmp import parallel_region
+
+Job: TypeAlias = Any  # a record of a kernel's arguments
+
+
+def helper(function: Callable[..., Any], reorder_sums: bool = False) -> Any:
+    """A function for kernels to call. Infinities and NaNs always come through."""
+    flags = {"contract", "reassoc"} if reorder_sums else {"contract"}
+    return numba.njit(
+        function, error_model="numpy", fastmath=flags, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )
+
+
+def instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Lets kernels call a function that emits LLVM's instructions, with the arguments that follow its builder."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+            return emit(builder, *values) or context.get_dummy_value()
+
+        return intrinsic(wraps(emit)(lambda *_: (signature, generate)))
+
+    return decorate
+
+
+@instruction(types.int64(types.int64))
+def _increment(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    counter = builder.inttoptr(address, ir.IntType(64).as_pointer())
+    return builder.atomic_rmw("add", counter, ir.IntType(64)(1), "monotonic")
+
+
+@helper
+def take(job: Job) -> int:
+    """0, 1, 2 and so on, each to one thread. Threads take work as they finish, so uneven pieces still balance."""
+    taken: int = _increment(job.counter)
+    return taken
+
+
+class Kernel:
+    """A function of a `Job` that every thread runs. It is compiled at its first launch, and kept in Numba's cache."""
+
+    def __init__(self, function: Callable[[Job], None], fields: dict[str, type]) -> None:
+        self._function, self._record = function, np.dtype([("counter", int), *fields.items()], align=True)
+
+    def __call__(self, *arguments: float, threaded: bool = True) -> None:
+        counter = ctypes.c_int64()
+        job = np.array((ctypes.addressof(counter), *arguments), self._record)
+        assert parallel_region
+        parallel_region(self._compiled.address, job.ctypes.data, torch.get_num_threads() if threaded else 1, 0)
+
+    @cached_property
+    def _compiled(self) -> Any:
+        signature = types.void(numba.from_dtype(self._record))
+        try:
+            return numba.cfunc(signature, error_model="numpy", cache=True)(self._function)
+        except (RuntimeError, OSError):  # Numba has nowhere to write
+            return numba.cfunc(signature, error_model="numpy")(self._function)
+
+
+def kernel(**fields: type) -> Callable[[Callable[[Job], None]], Kernel]:
+    """Names the arguments, in order."""
+    return lambda function: Kernel(function, fields)

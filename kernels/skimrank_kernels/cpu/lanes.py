@@ -1,0 +1,91 @@
+"""A Numba type for a few registers of float32. Numba vectorises loops, but cannot keep a tile in registers."""
+
+import math
+import operator
+from typing import Any, TypeAlias
+
+import torch
+from llvmlite import ir
+from numba import types
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from .compiler import helper, instruction
+from .memory import FLOATS
+
+# Four rows of this width take half of the vector registers.
+LANES = 64 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16
+
+Lanes: TypeAlias = Any
+
+_VECTOR, _INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
+
+
+class _LanesType(types.Type):  # type: ignore[misc]
+    pass
+
+
+_LANES = _LanesType("Lanes")
+
+
+@register_model(_LanesType)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, numba_type: _LanesType) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+def _define(operation: Any, name: str) -> None:
+    type_callable(operation)(lambda _: lambda left, right: _LANES if left == right == _LANES else None)
+    # "contract" lets a product and a sum become one fused instruction.
+    lower_builtin(operation, _LANES, _LANES)(
+        lambda _, builder, __, values: getattr(builder, name)(*values, flags=["contract"])
+    )
+
+
+for _operation, _name in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
+    _define(_operation, _name)
+
+
+def _row(builder: ir.IRBuilder, rows: ir.Value, index: ir.Value) -> ir.Value:
+    return builder.gep(builder.bitcast(rows, _VECTOR.as_pointer()), [index])
+
+
+@instruction(_LANES(FLOATS, types.intp))
+def load(builder: ir.IRBuilder, rows: ir.Value, index: ir.Value) -> ir.Value:
+    """One row of a [rows, LANES] array."""
+    return builder.load(_row(builder, rows, index), align=4)
+
+
+@instruction(types.void(FLOATS, types.intp, _LANES))
+def store(builder: ir.IRBuilder, rows: ir.Value, index: ir.Value, values: ir.Value) -> None:
+    builder.store(values, _row(builder, rows, index), align=4)
+
+
+@instruction(_LANES(types.float32))
+def splat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    first = builder.insert_element(_VECTOR(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTEGERS(None))
+
+
+@instruction(_LANES(_LANES, _LANES, _LANES, _LANES))
+def where_less(builder: ir.IRBuilder, left: ir.Value, right: ir.Value, then: ir.Value, otherwise: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered("<", left, right), then, otherwise)
+
+
+@instruction(_LANES(_LANES))
+def _low_bits_as_exponent(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
+    return builder.bitcast(builder.shl(builder.bitcast(values, _INTEGERS), _INTEGERS([23] * LANES)), _VECTOR)
+
+
+# Adding this rounds to a whole number, and leaves that number plus the exponent's bias in the low bits.
+_ROUNDER = 1.5 * 2**23 + 127
+_SERIES = tuple(math.log(2) ** power / math.factorial(power) for power in range(6, -1, -1))
+
+
+@helper
+def exp2(powers: Lanes) -> Lanes:
+    """For powers up to zero, within 3e-7 of the result. Tiny results are zero, since subnormal sums are slow."""
+    rounded = powers + splat(_ROUNDER)
+    fraction, series = powers - (rounded - splat(_ROUNDER)), splat(_SERIES[0])
+    for coefficient in _SERIES[1:]:
+        series = series * fraction + splat(coefficient)
+    return where_less(powers, splat(-80), splat(0), series * _low_bits_as_exponent(rounded))
