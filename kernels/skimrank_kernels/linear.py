@@ -28,6 +28,14 @@ def linear(weight: Tensor, bias: Tensor | None = None, fp8: bool = False) -> Pro
     return partial(F.linear, weight=weight, bias=bias)
 
 
+def gelu_linear(weight: Tensor, bias: Tensor | None) -> Projection:
+    """A product, then GELU in its tanh form."""
+    if _suits_onednn(weight):
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight)
+        return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "gelu", [], "tanh")
+    return lambda x: F.gelu(F.linear(x, weight, bias), approximate="tanh")
+
+
 def gated_linear(weight: Tensor, ops: Ops, fp8: bool = False) -> Projection:
     """SwiGLU of a product with the weight [2 * width, hidden], whose first half is the gate."""
     dtype = weight.dtype

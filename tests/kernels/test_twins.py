@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from skimrank_kernels import TORCH, TRITON, ops_for
 from skimrank_kernels.fp8 import fp8_torch
 from skimrank_kernels.gated_product import gated_product_torch, gated_product_triton
-from skimrank_kernels.linear import gated_linear, linear
+from skimrank_kernels.linear import gated_linear, gelu_linear, linear
 from skimrank_kernels.sequences import FLOAT32, LONG, SHORT, Prefix, Sequences, tile_table
 
 pytest.importorskip("triton")
@@ -178,6 +178,8 @@ def test_readout(dtype, hidden):
 def test_linear(dtype):
     x, weight, bias = randn(5, 33, dtype=dtype), randn(17, 33, dtype=dtype), randn(17, dtype=dtype)
     assert_close(linear(weight, bias)(x), (x.double() @ weight.double().T + bias).to(dtype), dtype)
+    activated = torch.nn.functional.gelu(x.double() @ weight.double().T + bias, approximate="tanh")
+    assert_close(gelu_linear(weight, bias)(x), activated.to(dtype), dtype)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

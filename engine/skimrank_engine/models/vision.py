@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from skimrank_kernels import ops_for
-from skimrank_kernels.linear import Projection, linear
+from skimrank_kernels.linear import Projection, gelu_linear, linear
 from skimrank_kernels.sequences import Sequences, choose_tiling, tile_table
 
 from ..devices import Placement
@@ -40,7 +40,7 @@ class _Block(NamedTuple):
     norms: tuple[_Norm, ...]
     qkv: Projection
     out: Projection
-    up: Projection
+    up: Projection  # with its GELU
     down: Projection
 
 
@@ -56,7 +56,10 @@ class Tower:
         self._position_table = table.T.unflatten(1, (-1, int(len(table) ** 0.5)))[None]  # [1, hidden, side, side]
         self._blocks = [self._load_block(f"{names.blocks}.{block}") for block in range(spec.depth)]
         self._mergers = [
-            (self._load_norm(merger.norm), [self._load_linear([name], merger.bias) for name in merger.linears])
+            (
+                self._load_norm(merger.norm),
+                [linear(*self._load_weights([name], merger.bias)) for name in merger.linears],
+            )
             for merger in spec.mergers
         ]
         self._placed = lru_cache(32)(self._place)
@@ -75,7 +78,7 @@ class Tower:
             if spec.rotary:
                 self._ops.rotary(qkv, turns, spec.heads)
             x += block.out(self._ops.attention(qkv, sequences, spec.heads, causal=False))
-            x += block.down(F.gelu(block.up(self._normalise(x, block.norms[1])), approximate="tanh"))
+            x += block.down(block.up(self._normalise(x, block.norms[1])))
             for merger, (norm, linears) in zip(spec.mergers, self._mergers, strict=True):
                 if merger.after_block == index:
                     tokens = linears[0](self._normalise(x, norm).view(len(pixels), -1))
@@ -115,15 +118,16 @@ class Tower:
     def _load_block(self, prefix: str) -> _Block:
         names = self._spec.names
         groups = (names.qkv, [names.out], names.mlp[:1], names.mlp[1:])
-        linears = [self._load_linear([f"{prefix}.{name}" for name in group]) for group in groups]
-        return _Block(tuple(self._load_norm(f"{prefix}.{name}") for name in names.norms), *linears)
+        qkv, out, up, down = (self._load_weights([f"{prefix}.{name}" for name in group]) for group in groups)
+        norms = tuple(self._load_norm(f"{prefix}.{name}") for name in names.norms)
+        return _Block(norms, linear(*qkv), linear(*out), gelu_linear(*up), linear(*down))
 
     def _load_norm(self, name: str) -> _Norm:
         device, dtype = self._placement.device, self._placement.residual_dtype
         return _Norm(*(self._checkpoint[f"{name}.{kind}"].to(device, dtype) for kind in ("weight", "bias")))
 
-    def _load_linear(self, names: Sequence[str], bias: bool = True) -> Projection:
+    def _load_weights(self, names: Sequence[str], bias: bool = True) -> tuple[Tensor, Tensor | None]:
         def joined(kind: str) -> Tensor:
             return self._placement.put(self._checkpoint.joined(f"{name}.{kind}" for name in names))
 
-        return linear(joined("weight"), joined("bias") if bias else None)
+        return joined("weight"), joined("bias") if bias else None

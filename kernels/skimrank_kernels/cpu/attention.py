@@ -3,15 +3,14 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from ..sequences import TILE_COLUMNS, Sequences
 from .compiler import Job, helper, kernel, take
-from .lanes import LANES, Lanes, exp2, load, splat, store, where_less
+from .lanes import LANES, SQUARE, Lanes, exp2, load, splat, store, transpose, where_less
 from .memory import Pointer, address, after, float32_at, int64_at, read, scratch, write
 
-_KEYS = 64  # in a block
+_KEYS = 64  # in a block, which also has to hold a row for each lane
 _UNSEEN = -1e30
 
 
@@ -44,13 +43,14 @@ class _Work(NamedTuple):
     """One thread's scratch."""
 
     dim: int
-    queries: Pointer  # [dim, LANES]
+    width: int  # `dim`, rounded up for `transpose`
+    queries: Pointer  # [width, LANES]
     last_visible: Pointer  # [LANES]
-    mixed: Pointer  # [dim, LANES]
+    mixed: Pointer  # [width, LANES]
     peak: Pointer  # [LANES]
     total: Pointer  # [LANES]
     scores: Pointer  # [_KEYS, LANES]
-    block: Pointer  # [_KEYS, dim]: keys, and then values
+    block: Pointer  # [_KEYS, width]: queries, keys, values and results in turn
 
 
 @helper
@@ -71,7 +71,7 @@ def _four_rows(
 @helper
 def _fill_block(work: _Work, keys: _Keys, first: int, count: int, values: bool) -> None:
     for row in range(count):
-        out = after(work.block, row * work.dim)
+        out = after(work.block, row * work.width)
         read(keys.tensor, keys.itemsize, keys.first + (first + row) * keys.step + values * keys.to_value, work.dim, out)
         if keys.scales:
             scale = float32_at(keys.scales)[first + row + values * keys.to_value_scale]
@@ -82,12 +82,12 @@ def _fill_block(work: _Work, keys: _Keys, first: int, count: int, values: bool) 
 @helper
 def _attend(work: _Work, keys: _Keys) -> None:
     """Online softmax in base 2. Products run in fours; what they compute past `count` or `dim` is never read."""
-    dim, scores, mixed = work.dim, work.scores, work.mixed
+    dim, width, scores, mixed = work.dim, work.width, work.scores, work.mixed
     for first in range(0, keys.rows, _KEYS):
         count = min(_KEYS, keys.rows - first)
         _fill_block(work, keys, first, count, False)
         for row in range(0, count, 4):
-            a, b, c, d = _four_rows(after(work.block, row * dim), dim, 1, work.queries, dim)
+            a, b, c, d = _four_rows(after(work.block, row * width), width, 1, work.queries, dim)
             store(scores, row, a)
             store(scores, row + 1, b)
             store(scores, row + 2, c)
@@ -110,7 +110,7 @@ def _attend(work: _Work, keys: _Keys) -> None:
 
         _fill_block(work, keys, first, count, True)
         for row in range(0, dim, 4):
-            a, b, c, d = _four_rows(after(work.block, row), 1, dim, scores, count)
+            a, b, c, d = _four_rows(after(work.block, row), 1, width, scores, count)
             store(mixed, row, load(mixed, row) * decay + a)
             store(mixed, row + 1, load(mixed, row + 1) * decay + b)
             store(mixed, row + 2, load(mixed, row + 2) * decay + c)
@@ -118,56 +118,57 @@ def _attend(work: _Work, keys: _Keys) -> None:
 
 
 @helper
+def _sources(job: Job, tile: Pointer, kv_head: int, first_token: int, last_token: int) -> tuple[_Keys, _Keys, _Keys]:
+    """The shared keys, the stored prefix, and the sequence itself as far as these tokens see."""
+    dim, size, kv_heads = job.dim, job.size, job.kv_heads
+    start, length, shared, kept = tile[0], tile[1], tile[3] if job.shared else 0, tile[6]
+    to_value, step = kv_heads * dim, (job.heads + 2 * kv_heads) * dim
+    own, masked_from = (last_token + 1, first_token + 1) if job.causal else (length, length)
+    stored = (job.layer * 2 * kv_heads + kv_head) * kept
+    return (
+        _Keys(job.shared, size, tile[2] * 2 * to_value + kv_head * dim, 2 * to_value, to_value, shared, 0, 0, shared),
+        _Keys(tile[4], 1, stored * dim, dim, kept * to_value, kept, tile[5] + 4 * stored, kept * kv_heads, kept),
+        _Keys(job.qkv, size, start * step + (job.heads + kv_head) * dim, step, to_value, own, 0, 0, masked_from),
+    )
+
+
+@helper
 def _run_lanes(job: Job, work: _Work, tile: Pointer, kv_head: int, first_slot: int, slots: int) -> None:
     """A slot is one token with one of this KV head's query heads."""
-    dim, size, heads, kv_heads, row = job.dim, job.size, job.heads, job.kv_heads, work.block
-    group, to_value, step = heads // kv_heads, kv_heads * dim, (heads + 2 * kv_heads) * dim
-    start, length, shared_start, shared_length, kept = tile[0], tile[1], tile[2], tile[3], tile[6]
-    for index in range(dim):
-        store(work.queries, index, splat(0))
+    dim, width, heads, group = job.dim, work.width, job.heads, job.heads // job.kv_heads
+    for lane in range(LANES):
+        token, head = divmod(first_slot + min(lane, slots - 1), group)  # idle lanes repeat the last
+        work.last_visible[lane] = token
+        row = (tile[0] + token) * (heads + 2 * job.kv_heads) + kv_head * group + head
+        read(job.qkv, job.size, row * dim, dim, after(work.block, lane * width))
+    transpose(work.block, LANES, width, work.queries)
+    for index in range(width):
+        store(work.queries, index, load(work.queries, index) * splat(math.log2(math.e) / math.sqrt(dim)))
         store(work.mixed, index, splat(0))
     store(work.peak, 0, splat(_UNSEEN))
     store(work.total, 0, splat(0))
-    scale = np.float32(math.log2(math.e) / math.sqrt(dim))
-    for lane in range(slots):
-        token, head = divmod(first_slot + lane, group)
-        work.last_visible[lane] = token
-        read(job.qkv, size, (start + token) * step + (kv_head * group + head) * dim, dim, row)
-        for index in range(dim):
-            work.queries[index * LANES + lane] = row[index] * scale
 
-    own = (first_slot + slots - 1) // group + 1 if job.causal else length
-    masked_from = first_slot // group + 1 if job.causal else length
-    shared, stored = shared_length if job.shared else 0, (job.layer * 2 * kv_heads + kv_head) * kept
-    for keys in (
-        _Keys(
-            job.shared, size, shared_start * 2 * to_value + kv_head * dim, 2 * to_value, to_value, shared, 0, 0, shared
-        ),
-        _Keys(tile[4], 1, stored * dim, dim, kept * to_value, kept, tile[5] + 4 * stored, kept * kv_heads, kept),
-        _Keys(job.qkv, size, start * step + (heads + kv_head) * dim, step, to_value, own, 0, 0, masked_from),
-    ):
+    for keys in _sources(job, tile, kv_head, first_slot // group, (first_slot + slots - 1) // group):
         _attend(work, keys)
 
+    scale = splat(1) / load(work.total, 0)
+    for index in range(width):
+        store(work.mixed, index, load(work.mixed, index) * scale)
+    transpose(work.mixed, width, LANES, work.block)
     for lane in range(slots):
         token, head = divmod(first_slot + lane, group)
-        scale = np.float32(1) / work.total[lane]
-        for index in range(dim):
-            row[index] = work.mixed[index * LANES + lane] * scale
-        write(job.out, size, ((start + token) * heads + kv_head * group + head) * dim, dim, row)
+        row = (tile[0] + token) * heads + kv_head * group + head
+        write(job.out, job.size, row * dim, dim, after(work.block, lane * width))
 
 
-@kernel(
-    **dict.fromkeys(["qkv", "shared", "tiles", "out", "size", "count", "rows", "heads", "kv_heads", "dim"], int),
-    layer=int,
-    causal=int,
-)
+@kernel("qkv shared tiles out size count rows heads kv_heads dim layer causal")
 def _attention(job: Job) -> None:
-    dim, group = job.dim, job.heads // job.kv_heads
-    block = scratch(_KEYS * dim + 4)
-    for index in range(_KEYS * dim + 4):
+    width, group = -(-job.dim // SQUARE) * SQUARE, job.heads // job.kv_heads
+    queries, mixed, block = scratch(width * LANES), scratch(width * LANES), scratch(_KEYS * width)
+    for index in range(_KEYS * width):
         block[index] = 0
-    queries, mixed, scores = scratch(dim * LANES), scratch((dim + 4) * LANES), scratch(_KEYS * LANES)
-    work = _Work(dim, queries, scratch(LANES), mixed, scratch(LANES), scratch(LANES), scores, block)
+    scores = scratch(_KEYS * LANES)
+    work = _Work(job.dim, width, queries, scratch(LANES), mixed, scratch(LANES), scratch(LANES), scores, block)
     program = take(job)
     while program < job.count * job.kv_heads:
         # One head's tiles in a row, so that its keys stay in the cache.

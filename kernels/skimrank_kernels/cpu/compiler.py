@@ -1,7 +1,7 @@
 """Compiling kernels with Numba, and running them on PyTorch's own threads."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
 from typing import Any, TypeAlias
 
@@ -53,14 +53,14 @@ def take(job: Job) -> int:
 class Kernel:
     """A function of a `Job` that every thread runs. It is compiled at its first launch, and kept in Numba's cache."""
 
-    def __init__(self, function: Callable[[Job], None], fields: dict[str, type]) -> None:
+    def __init__(self, function: Callable[[Job], None], fields: Mapping[str, type]) -> None:
         self._function, self._record = function, np.dtype([("counter", int), *fields.items()], align=True)
 
-    def __call__(self, *arguments: float, threaded: bool = True) -> None:
+    def __call__(self, *arguments: float) -> None:
         counter = ctypes.c_int64()
         job = np.array((ctypes.addressof(counter), *arguments), self._record)
         assert parallel_region
-        parallel_region(self._compiled.address, job.ctypes.data, torch.get_num_threads() if threaded else 1, 0)
+        parallel_region(self._compiled.address, job.ctypes.data, torch.get_num_threads(), 0)
 
     @cached_property
     def _compiled(self) -> Any:
@@ -71,6 +71,7 @@ class Kernel:
             return numba.cfunc(signature, error_model="numpy")(self._function)
 
 
-def kernel(**fields: type) -> Callable[[Callable[[Job], None]], Kernel]:
-    """Names the arguments, in order."""
+def kernel(integers: str, floats: str = "") -> Callable[[Callable[[Job], None]], Kernel]:
+    """Names the arguments, in order. A tensor goes in as its address."""
+    fields = dict.fromkeys(integers.split(), int) | dict.fromkeys(floats.split(), float)
     return lambda function: Kernel(function, fields)

@@ -10,10 +10,11 @@ from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from .compiler import helper, instruction
-from .memory import FLOATS
+from .memory import FLOATS, Pointer, after
 
 # Four rows of this width take half of the vector registers.
 LANES = 64 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16
+SQUARE = LANES // 4
 
 Lanes: TypeAlias = Any
 
@@ -41,7 +42,12 @@ def _define(operation: Any, name: str) -> None:
     )
 
 
-for _operation, _name in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
+for _operation, _name in (
+    (operator.add, "fadd"),
+    (operator.sub, "fsub"),
+    (operator.mul, "fmul"),
+    (operator.truediv, "fdiv"),
+):
     _define(_operation, _name)
 
 
@@ -69,6 +75,33 @@ def splat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
 @instruction(_LANES(_LANES, _LANES, _LANES, _LANES))
 def where_less(builder: ir.IRBuilder, left: ir.Value, right: ir.Value, then: ir.Value, otherwise: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered("<", left, right), then, otherwise)
+
+
+@instruction(types.void(FLOATS, types.intp, FLOATS, types.intp))
+def _transpose_square(
+    builder: ir.IRBuilder, source: ir.Value, step: ir.Value, out: ir.Value, out_step: ir.Value
+) -> None:
+    """Interleaving the first half of the rows with the second, log2(SQUARE) times over, transposes them."""
+    half, order = SQUARE // 2, ir.VectorType(ir.IntType(32), SQUARE)
+    row_pointer = ir.VectorType(ir.FloatType(), SQUARE).as_pointer()
+
+    def row(first: ir.Value, stride: ir.Value, index: int) -> ir.Value:
+        return builder.bitcast(builder.gep(first, [builder.mul(stride, stride.type(index))]), row_pointer)
+
+    rows = [builder.load(row(source, step, index), align=4) for index in range(SQUARE)]
+    halves = [order([start + lane // 2 + lane % 2 * SQUARE for lane in range(SQUARE)]) for start in (0, half)]
+    for _ in range(half.bit_length()):
+        rows = [builder.shuffle_vector(rows[n], rows[half + n], lanes) for n in range(half) for lanes in halves]
+    for index, values in enumerate(rows):
+        builder.store(values, row(out, out_step, index), align=4)
+
+
+@helper
+def transpose(source: Pointer, rows: int, columns: int, out: Pointer) -> None:
+    """[rows, columns] -> [columns, rows]. Both are multiples of `SQUARE`."""
+    for row in range(0, rows, SQUARE):
+        for column in range(0, columns, SQUARE):
+            _transpose_square(after(source, row * columns + column), columns, after(out, column * rows + row), rows)
 
 
 @instruction(_LANES(_LANES))

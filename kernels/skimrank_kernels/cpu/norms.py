@@ -36,7 +36,7 @@ def _normalise(row: Pointer, weight: Pointer, width: int, eps: float) -> None:
         row[index] *= scale * weight[index]
 
 
-@kernel(x=int, delta=int, weight=int, out=int, x_size=int, delta_size=int, size=int, rows=int, width=int, eps=float)
+@kernel("x delta weight out x_size delta_size size rows width", floats="eps")
 def _add_norm(job: Job) -> None:
     width = job.width
     row, delta, weight = scratch(width), scratch(width), scratch(width)
@@ -55,7 +55,7 @@ def _add_norm(job: Job) -> None:
         first = take(job) * _ROWS
 
 
-@kernel(qkv=int, turns=int, norms=int, size=int, tokens=int, all_heads=int, dim=int, kv_heads=int, eps=float)
+@kernel("qkv turns norms size tokens all_heads dim kv_heads", floats="eps")
 def _rotary(job: Job) -> None:
     dim, half, rotated = job.dim, job.dim // 2, job.all_heads - job.kv_heads
     row, out, norms = scratch(rotated * dim), scratch(rotated * dim), scratch(2 * dim)
