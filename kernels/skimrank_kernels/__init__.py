@@ -39,8 +39,12 @@ def ops_for(device: torch.device, dtype: torch.dtype) -> Ops:
     if dtype == torch.float16 or parallel_region is None:
         return TORCH
     try:  # only here, so that a GPU's process neither needs Numba nor waits for it
+        from numba import config
+
         from .cpu.attention import attention_numba
         from .cpu.norms import add_norm_numba, rotary_numba
     except ImportError:
+        return TORCH
+    if config.DISABLE_JIT:
         return TORCH
     return TORCH._replace(add_norm=add_norm_numba, attention=attention_numba, rotary=rotary_numba)

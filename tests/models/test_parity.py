@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 
 import tiny
 from files import noise
 from reference import Reference
 from skimrank_engine.documents.plan import draw_sheets
-from skimrank_kernels import TRITON
+from skimrank_kernels import TORCH, TRITON
 
 QUERY = "ferry fare?"
 QWEN_DOCUMENTS = [
@@ -81,9 +82,27 @@ def test_sixteen_bits(load, qwen, dtype, tolerance):
     )
 
 
-def test_the_whole_model_on_the_triton_kernels(load, qwen, monkeypatch):
+@pytest.mark.parametrize("default", [torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("family", ["qwen", "smol"])
+def test_a_program_that_sets_torchs_default_dtype_gets_the_same_scores(load, request, family, default):
+    def scores():
+        reranker, ids = load(request.getfixturevalue(family)), ["text", "image"]
+        reranker.index(dict(zip(ids, ["A caption.", noise(64, 64)], strict=True)))
+        reranker.calibrate(["a", "b", "c", "d"], order="document-first", depth=2, keep=0.5)
+        return [reranker.score(QUERY, ids=ids, mode=mode).tolist() for mode in ("exact", "fast")]
+
+    want = scores()
+    torch.set_default_dtype(default)
+    try:
+        assert scores() == want
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("ops", [TRITON, TORCH], ids=["triton", "twins"])
+def test_the_whole_model_on_other_kernels(load, qwen, ops, monkeypatch):
     pytest.importorskip("triton")
     for module in ("decoder", "vision"):
-        monkeypatch.setattr(f"skimrank_engine.models.{module}.ops_for", lambda *_: TRITON)
+        monkeypatch.setattr(f"skimrank_engine.models.{module}.ops_for", lambda *_: ops)
     documents = [QWEN_DOCUMENTS[0], ["A caption.", noise(64, 64)]]
     assert_matches(load(batch_tokens=20).score(QUERY, documents), Reference(qwen).scores(QUERY, documents))

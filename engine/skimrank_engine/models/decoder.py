@@ -36,7 +36,7 @@ class Decoder:
     def __init__(self, description: Description, checkpoint: Checkpoint, placement: Placement) -> None:
         self.description, self.shape, self.placement = description, description.decoder, placement
         self.ops, self._checkpoint = ops_for(placement.device, placement.dtype), checkpoint
-        self._frequencies = torch.tensor(description.rotary.frequencies, device=placement.device)
+        self._frequencies = torch.tensor(description.rotary.frequencies, dtype=torch.float32, device=placement.device)
         self._axes = torch.tensor(description.rotary.axes, device=placement.device)
         self.layers: list[Layer] = []
 

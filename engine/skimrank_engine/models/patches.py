@@ -42,5 +42,5 @@ def tile_grids(sheets: Sequence[Pixels]) -> list[tuple[int, int]]:
 def normalised(sheets: Sequence[Pixels], spec: Patching, placement: Placement) -> Tensor:
     """The sheets' patches end to end. They cross the bus as bytes."""
     patches = placement.upload(torch.from_numpy(np.concatenate([sheet.patches for sheet in sheets])))
-    mean, std = placement.upload(255 * torch.tensor([spec.mean, spec.std]))
+    mean, std = placement.upload(255 * torch.tensor([spec.mean, spec.std], dtype=torch.float32))
     return torch.div(patches.view(-1, 3) - mean, std).to(placement.dtype).view(patches.shape)

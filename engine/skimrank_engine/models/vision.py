@@ -110,7 +110,9 @@ class Tower:
         size = rows * merge, columns * merge
         positions = F.interpolate(self._position_table, size, mode="bilinear", align_corners=True)[0]
         axes = torch.meshgrid([torch.arange(side, device=device) for side in size], indexing="ij")
-        speeds = torch.tensor(frequencies(10_000, len(positions) // self._spec.heads // 4), device=device)
+        speeds = torch.tensor(
+            frequencies(10_000, len(positions) // self._spec.heads // 4), dtype=torch.float32, device=device
+        )
         angles = (in_patch_order(torch.stack(axes))[..., None] * speeds).flatten(1)
         embeddings = in_patch_order(positions).to(self._placement.residual_dtype).contiguous()
         return embeddings, torch.cat([angles.cos(), angles.sin()], dim=1)

@@ -18,8 +18,11 @@ FLOATS = types.CPointer(types.float32)
 
 
 def address(tensor: Tensor | None) -> int:
-    assert tensor is None or (tensor.is_contiguous() and tensor.dtype != torch.float16)
-    return 0 if tensor is None else tensor.data_ptr()
+    if tensor is None:
+        return 0
+    assert tensor.is_contiguous()
+    assert tensor.dtype in (torch.float32, torch.bfloat16, torch.int64)
+    return tensor.data_ptr()
 
 
 def _pointer_to(element: types.Type) -> Callable[[int], Pointer]:

@@ -23,6 +23,7 @@ def add_norm_numba(x: Tensor, delta: Tensor | None, weight: Tensor, eps: float, 
 
 
 def rotary_numba(qkv: Tensor, turns: Tensor, kv_heads: int, norms: Tensor | None = None, eps: float = 0.0) -> None:
+    assert turns.dtype == torch.float32
     _rotary(*map(address, (qkv, turns, norms)), qkv.itemsize, *qkv.shape, kv_heads, eps)
 
 

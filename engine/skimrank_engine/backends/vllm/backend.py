@@ -63,7 +63,9 @@ class VllmBackend:
             shape, depth = self._model.description.decoder, readout.setting.depth
             values = torch.zeros(depth, 2 * shape.kv_heads, 1, shape.head_dim, dtype=torch.int8)
             pair = filler(self._model, self._model.prompter.head(readout.instruction), 1)
-            pair = pair._replace(prefix=Entry(f"warm-up-{depth}", "", values, torch.ones(values.shape[:3])))
+            pair = pair._replace(
+                prefix=Entry(f"warm-up-{depth}", "", values, torch.ones(values.shape[:3], dtype=torch.float32))
+            )
         self.stage(readout).launch([pair])()
 
     def close(self) -> None:
@@ -145,4 +147,6 @@ class VllmBackend:
         batch = pack(model, self._tiers, [filler(model, head, 1)], depth).batch
         model.decoder.run(batch, depth)
         values = batch.shared.transpose(1, 2).contiguous().cpu()
-        return Entry(f"head-{digest(head.tobytes(), depth)}", "", values, torch.ones(values.shape[:3]))
+        return Entry(
+            f"head-{digest(head.tobytes(), depth)}", "", values, torch.ones(values.shape[:3], dtype=torch.float32)
+        )
