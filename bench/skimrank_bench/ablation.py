@@ -17,6 +17,7 @@ from skimrank_engine import fusion, metrics
 from skimrank_engine.bm25 import bm25_run
 from skimrank_engine.corpus import Use
 from skimrank_engine.fast.fitting import fit_readout
+from skimrank_engine.fast.lists import drawn_queries
 from skimrank_engine.fast.prefixes import prefix_bytes
 from skimrank_engine.fast.readout import Setting
 from skimrank_engine.fast.ridge import fit_ridge
@@ -65,21 +66,25 @@ def main(
     fit_documents: int = typer.Option(0, help="Fit on the first so many documents, and test on the rest."),
     readout: Path | None = typer.Option(None, help="Test this readout as well."),  # noqa: B008
     output: Path | None = typer.Option(None, help="Write the fitted readout here."),  # noqa: B008
+    drawn: bool = typer.Option(False, help="Fit on queries drawn from the fitting documents, not on real ones."),
+    ablate: bool = True,
     subsampling: bool = True,
 ) -> None:
     documents = {id_: str(text) for id_, text in DocumentFiles([dataset])}
     split = _split(dataset, documents, test_queries, fit_queries, fit_documents)
     with Reranker(model, store=store) as reranker:
         reranker.index({id_: documents[id_] for run in (split.fit, split.test) for ids in run.values() for id_ in ids})
-        fitted = reranker.calibrate(split.queries, run=split.fit).readout
+        queries, run = _drawn(documents, split.fit) if drawn else (split.queries, split.fit)
+        fitted = reranker.calibrate(queries, run=run).readout
         assert fitted
-        print(f"{len(split.fit)} queries: {fitted.setting}, agreement {fitted.agreement:.3f}, error {fitted.error:.2f}")
+        print(f"{len(run)} queries: {fitted.setting}, agreement {fitted.agreement:.3f}, error {fitted.error:.2f}")
         if output:
             output.write_bytes(fitted.to_bytes())
         exact = np.array([reranker.score(split.queries[query], ids=list(ids)) for query, ids in split.test.items()])
         print(f"BM25 {split.mean([list(ids.values()) for ids in split.test.values()])}, exact {split.mean(exact)}")
         _compare_modes(reranker, split, exact)
-        _ablate(reranker, split, exact, fitted.setting.depth, subsampling)
+        if ablate:
+            _ablate(reranker, split, exact, fitted.setting.depth, subsampling)
     if readout:
         print(f"With {readout.name}:")
         with Reranker(model, store=store, readout=readout) as reranker:
@@ -109,6 +114,15 @@ def _split(dataset: Path, documents: dict[str, str], test_count: int, fit_count:
     tested = {id_ for _, ids in run[:test_count] for id_ in ids}
     apart = [(query, ids) for query, ids in run[test_count:] if not tested & ids.keys()]
     return Split(queries, qrels, dict(apart[:fit_count]), dict(run[:test_count]))
+
+
+def _drawn(documents: dict[str, str], real: Run) -> tuple[dict[str, str], Run]:
+    """As many queries as the real run has, from its documents and about them."""
+    texts = {id_: documents[id_] for ids in real.values() for id_ in ids}
+    queries = {
+        str(n): query for n, query in enumerate(drawn_queries(list(texts.values()), len(real), random.Random(0)))
+    }
+    return queries, bm25_run(texts, queries, CANDIDATES)
 
 
 def _compare_modes(reranker: Reranker, split: Split, exact: States) -> None:

@@ -31,9 +31,7 @@ def plot_calibration(calibration: Calibration, path: Path) -> None:
         if calibration.target > 0:
             axes.axhline(calibration.target, color="grey", linewidth=1)
         axes.grid(alpha=0.3)
-    by_cost.set(
-        xscale="log", xlabel="FLOPs a pair, as a share of exact", ylabel="agreement with exact, held-out queries"
-    )
+    by_cost.set(xscale="log", xlabel="FLOPs a pair, as a share of exact", ylabel="agreement with exact, held out")
     by_size.set(xlabel="MB read a document")
     by_size.legend(loc="lower right")
     with blame(path, OSError, ValueError):

@@ -47,7 +47,7 @@ def gather_lists(
     chance = random.Random(seed)
     texts = _stored_texts(engine, chance) if run is None else {}
     if queries is None:
-        queries = _pseudo_queries(list(texts.values()), most_queries, chance)
+        queries = drawn_queries(list(texts.values()), most_queries, chance)
     named = queries if isinstance(queries, Mapping) else {str(n): query for n, query in enumerate(queries, 1)}
     # A repeated query would be held out and fitted on at once.
     usable = list({query: id_ for id_, query in named.items() if run is None or len(run.get(id_, ())) > 1}.values())
@@ -80,7 +80,7 @@ def _stored_texts(engine: Engine, chance: random.Random) -> dict[str, str]:
     return texts
 
 
-def _pseudo_queries(texts: Sequence[str], count: int, chance: random.Random) -> list[str]:
+def drawn_queries(texts: Sequence[str], count: int, chance: random.Random) -> list[str]:
     """Short runs of words from the documents."""
     texts = [text for text in texts if text.strip()]
     if not texts:
