@@ -12,7 +12,17 @@ import torch
 
 from skimrank_engine.devices import Placement
 
-_PACKAGES = ("skimrank", "torch", "triton", "transformers", "vllm", "sentence-transformers", "bm25s", "ir-measures")
+_PACKAGES = (
+    "skimrank",
+    "torch",
+    "triton",
+    "numba",
+    "transformers",
+    "vllm",
+    "sentence-transformers",
+    "bm25s",
+    "ir-measures",
+)
 
 
 def describe_machine(placement: Placement) -> dict[str, Any]:

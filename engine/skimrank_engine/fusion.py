@@ -61,4 +61,6 @@ def weight_without_labels(retriever: Lists, reranker: Lists, third: Lists) -> fl
     if min(mutual, with_retriever, with_reranker) <= 0:
         return None
     ratio = with_retriever / with_reranker
-    return best_weight(min(mutual * ratio, 1) ** 0.5, min(mutual / ratio, 1) ** 0.5, mutual)
+    if mutual >= ratio:  # the reranker would be flawless, and the retriever ignored: it shares the third's errors
+        return None
+    return best_weight(min(mutual * ratio, 1) ** 0.5, (mutual / ratio) ** 0.5, mutual)

@@ -46,6 +46,13 @@ def test_estimates_are_withheld_when_the_lists_cannot_support_them():
     assert fusion.weight_without_labels(list(-np.array(retriever)), reranker, truth) is None
 
 
+def test_a_reranker_that_copies_the_third_scores_errors_does_not_silence_the_retriever():
+    truth, retriever, teacher = noisy(0.5, 2)
+    student = [0.9 * taught + 0.1 * true for taught, true in zip(teacher, truth, strict=True)]
+    assert fusion.weight_from_labels(retriever, student, truth) < 0.2
+    assert fusion.weight_without_labels(retriever, student, teacher) is None
+
+
 def ranked(exact, fast=None, weight=0.8, **options):
     def score(indices, mode):
         logits = exact if mode == "exact" else fast

@@ -191,12 +191,12 @@ class Calibrator:
         ]
         if labelled and (weight := fusion.weight_from_labels(*zip(*labelled, strict=True))) is not None:
             return weight, "from labels"
-        if (
-            scored
-            and (weight := fusion.weight_without_labels(*zip(*(row[:3] for row in scored), strict=True))) is not None
-        ):
-            return weight, "without labels"
-        return None, None
+        if not scored:
+            return None, None
+        weight = fusion.weight_without_labels(*zip(*(row[:3] for row in scored), strict=True))
+        return (
+            (fusion.DEFAULT_WEIGHT, "by default: no estimate holds") if weight is None else (weight, "without labels")
+        )
 
 
 _ORDERS: tuple[Order, ...] = ("document-first", "query-first")
