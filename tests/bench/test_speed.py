@@ -14,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import tiny
 from skimrank_bench.random_model import SHAPES
+from skimrank_bench.speed import benchmark
 from skimrank_bench.speed.benchmark import run_benchmark
 from skimrank_bench.speed.job import Job, pair_batches
 from skimrank_bench.speed.ours import executed_flops
@@ -149,6 +150,20 @@ def test_stock_vllm_gets_one_pad_an_image(job):
     at, pad = ids.index(job.prompter.image_token), [job.prompter.image_token]
     assert ids[:at] + pad * rows * columns + ids[at + 1 :] == [*pair.prompt.head, *pair.window.ids, *pair.prompt.tail]
     assert (features.shape[1], columns) == (rows * columns, 28)
+
+
+def test_rows_take_turns_and_each_keeps_its_fastest_round(qwen, monkeypatch):
+    turns, rates = [], iter([5, 1, 4, 3, 6, 2])
+
+    def timer(job, row):
+        turns.append(row.system)
+        row.wall_pps = next(rates)
+
+    monkeypatch.setitem(benchmark._ON_THIS_THREAD, "exact", timer)
+    monkeypatch.setitem(benchmark._ON_OWN_THREAD, "transformers", timer)
+    rows = rows_of(qwen, rows=["exact", "transformers"], rounds=3)
+    assert turns == ["exact", "transformers"] * 3
+    assert (rows["exact"].wall_pps, rows["transformers"].wall_pps, rows["exact"].speedup) == (6, 3, 2)
 
 
 def test_the_search_finds_the_fastest_batch_that_fits(job):

@@ -79,7 +79,9 @@ def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], obje
                 announce(f"{workload.name}: encoding")
                 job = Job(plan, workload)
                 ceilings = ceilings or in_own_thread(placement, partial(measure_ceilings, placement, job.cost.shape))
-                measured = list(_measure(job, weights, announce))
+                # A machine's speed drifts. Rows take turns, so that each meets it at its best.
+                rounds = [list(_measure(job, weights, announce)) for _ in range(plan.rounds)]
+                measured = [max(turns, key=lambda row: row.wall_pps or 0) for turns in zip(*rounds, strict=True)]
                 _compare(job, measured, ceilings)
                 rows += measured
                 setup["fast"] = str(fast_setting(job))

@@ -33,6 +33,7 @@ class Plan:
     query_tokens: Sequence[int] = ()
     batch_sizes: Sequence[int] = ()  # for peers; with none, each one's best is searched for
     repetitions: int | None = None
+    rounds: int = 1
     depth: int | None = None
     keep: float = 0.5
     seed: int = 0
@@ -48,6 +49,7 @@ class Plan:
         for name in ("candidates", "query_tokens", "batch_sizes"):
             check_range(name, min(getattr(self, name), default=None), 1)
         check_range("repetitions", self.repetitions, 1, 10_000)
+        check_range("rounds", self.rounds, 1, 100)
         check_range("depth", self.depth, 1)
         check_range("keep", self.keep, 0.01, 1)
 

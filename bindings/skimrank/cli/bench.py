@@ -40,6 +40,7 @@ def bench(
         list[int] | None, typer.Option(help=f"The query with the prompt's ending; {QUERY_TOKENS} unless told.")
     ] = None,
     repetitions: Annotated[int | None, typer.Option(help="Timed queries: 10, or 3 on a CPU.")] = None,
+    rounds: Annotated[int, typer.Option(help="Time every row this many times in turn, and keep its fastest.")] = 1,
     batch_size: Annotated[list[int] | None, typer.Option(help="Peers try only these, instead of searching.")] = None,
     depth: Annotated[int | None, typer.Option(help="Layers in fast mode: 16, or 12 for SmolVLM.")] = None,
     keep: Annotated[float, typer.Option(help="The share of visual tokens that fast mode keeps.")] = 0.5,
@@ -66,6 +67,7 @@ def bench(
         query_tokens=query_tokens or (),
         batch_sizes=batch_size or (),
         repetitions=repetitions,
+        rounds=rounds,
         depth=depth,
         keep=keep,
         seed=seed,
