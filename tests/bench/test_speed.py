@@ -4,6 +4,7 @@ import json
 import sys
 from dataclasses import replace
 from statistics import fmean
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -18,8 +19,10 @@ from skimrank_bench.speed import benchmark
 from skimrank_bench.speed.benchmark import run_benchmark
 from skimrank_bench.speed.job import Job, pair_batches
 from skimrank_bench.speed.ours import executed_flops
-from skimrank_bench.speed.padded import best_batch_size
+from skimrank_bench.speed.padded import Runner, best_batch_size
 from skimrank_bench.speed.plan import Plan
+from skimrank_bench.speed.rows import Row
+from skimrank_bench.speed.timing import Stopwatch
 from skimrank_bench.speed.vllm_peer import stock_prompt
 from skimrank_bench.speed.workloads import make_workload
 from skimrank_bench.text_models import TEXT_MODELS
@@ -164,6 +167,19 @@ def test_rows_take_turns_and_each_keeps_its_fastest_round(qwen, monkeypatch):
     rows = rows_of(qwen, rows=["exact", "transformers"], rounds=3)
     assert turns == ["exact", "transformers"] * 3
     assert (rows["exact"].wall_pps, rows["transformers"].wall_pps, rows["exact"].speedup) == (6, 3, 2)
+
+
+def test_a_peers_batch_size_also_suits_its_most_uneven_list(job, monkeypatch):
+    """Here a batch costs its padded tokens and a launch, so even lists want one batch and the uneven one does not."""
+    spent = []
+    peer = SimpleNamespace(cost=job.cost, length=int, collate=list)
+    peer.forward = lambda batch: spent.append(max(batch) * len(batch) + 20) or torch.zeros(len(batch))
+    monkeypatch.setattr(Stopwatch, "_mark", lambda watch: watch._times.append(sum(spent)))
+    sizes = []
+    for timed in ([10] * 8, [10] * 7 + [200]):
+        Runner(job, peer).measure(row := Row("", "", "", None), [10] * 8, [timed])
+        sizes.append(row.batch_size)
+    assert sizes == [8, 1]
 
 
 def test_the_search_finds_the_fastest_batch_that_fits(job):

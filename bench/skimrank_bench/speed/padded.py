@@ -40,7 +40,12 @@ class Runner(Generic[T]):
     def measure(self, row: Row, warm_up: Sequence[T], timed: Sequence[Sequence[T]]) -> list[float]:
         """Fills in the row, and returns the last request's scores."""
         job, peer, watch = self._job, self._peer, Stopwatch(self._job.placement)
-        row.batch_size = size = best_batch_size(job, len(warm_up), partial(self._score, warm_up))
+        # Real lists differ, and a size that suits one may pad another badly.
+        uneven = max(timed, key=self._padding)
+        tried = [warm_up, uneven] if self._padding(uneven) > 1.1 * self._padding(warm_up) else [warm_up]
+        row.batch_size = size = best_batch_size(
+            job, len(warm_up), lambda size, trial: [self._score(items, size, trial) for items in tried]
+        )
         outcomes = [clocked(partial(self._score, items, size, watch)) for items in timed]
         padded = sum(
             len(batch) * peer.cost.true_flops(peer.length(items[batch[0]]))
@@ -51,6 +56,11 @@ class Runner(Generic[T]):
         row.set_forward(watch.seconds(), padded, job.workload.pairs)
         row.set_wall([seconds for _, seconds in outcomes], job.workload.pairs)
         return outcomes[-1][0]
+
+    def _padding(self, items: Sequence[T]) -> float:
+        """How many times their own tokens they would take in one batch."""
+        lengths = list(map(self._peer.length, items))
+        return max(lengths) * len(lengths) / sum(lengths)
 
     def _batches(self, items: Sequence[T], size: int) -> list[list[int]]:
         order = sorted(range(len(items)), key=lambda index: -self._peer.length(items[index]))
