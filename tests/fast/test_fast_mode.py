@@ -146,6 +146,18 @@ def test_nothing_is_saved_when_no_setting_is_good_enough(load):
     assert reranker.engine.readouts.find(None) is None
 
 
+def test_documents_are_held_out_unless_they_are_too_few_to_teach_anything(load, calibrated):
+    assert calibrated[1].documents_held_out
+    search = {"order": "document-first", "depth": 1, "keep": 1.0, "target": 0.9}
+    (reranker := load()).index(dict(list(TEXTS.items())[:4]))
+    calibration = reranker.calibrate(QUERIES, **search)
+    assert (calibration.documents_held_out, calibration.readout.agreement >= 0.9) == (False, True)
+    reranker.index({str(n): random_text(8, random.Random(n)) for n in range(16)})
+    with pytest.raises(CalibrationError) as refusal:
+        reranker.calibrate(QUERIES, **search)
+    assert refusal.value.calibration.documents_held_out
+
+
 def test_calibration_without_queries_or_without_text(load):
     settings = {"depth": 1, "keep": 1.0, "order": "document-first", "max_queries": 6}
     (paged := load(max_pixels=4096)).index(

@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skimrank_engine.fast.fitting import fit_readout
-from skimrank_engine.fast.ridge import LEAST_DOCUMENTS_TO_HOLD_OUT, PENALTIES, Design, fit_ridge
+from skimrank_engine.fast.ridge import PENALTIES, Design, fit_ridge
 
 # The size of each list, the features, the documents to draw from (few enough to repeat within a list), and a seed.
 PROBLEMS = st.tuples(
     st.lists(st.integers(2, 6), min_size=2, max_size=7) | st.lists(st.integers(2, 6), min_size=9, max_size=12),
     st.integers(1, 30),
-    st.sampled_from([3, 24, 60]),
+    st.sampled_from([2, 3, 6, 24, 60]),
     st.integers(0, 999),
 )
 
@@ -43,7 +43,7 @@ def least_squares(states, targets, queries, penalty):
 
 def held_out(states, targets, queries, groups, penalty):
     """Each row's centred prediction, by a fit from which its whole group is missing."""
-    groups = groups if len(set(groups)) >= LEAST_DOCUMENTS_TO_HOLD_OUT else queries
+    groups = groups if len(set(groups)) > 2 else queries
     errors = np.empty(len(targets))
     for held in (groups == group for group in np.unique(groups)):
         residuals = targets - states @ least_squares(states[~held], targets[~held], queries[~held], penalty)

@@ -93,9 +93,8 @@ def _print_record(calibration: "Calibration") -> None:
     trials, readout = [asdict(trial) for trial in calibration.trials], calibration.readout
     chosen = next((trial for trial in trials if readout and trial["setting"] == asdict(readout.setting)), None)
     fusion = {"fusion_weight": readout and readout.fusion_weight, "fusion_source": calibration.fusion_source}
-    print_json(
-        {"queries": calibration.queries, "target": calibration.target, "chosen": chosen, **fusion, "trials": trials}
-    )
+    facts = {name: getattr(calibration, name) for name in ("queries", "target", "documents_held_out")}
+    print_json({**facts, "chosen": chosen, **fusion, "trials": trials})
 
 
 def _print_report(calibration: "Calibration") -> None:
@@ -110,5 +109,7 @@ def _print_report(calibration: "Calibration") -> None:
     print_table(("setting", "agreement", "logit error", "cost against exact", "a document", ""), rows)
     if readout:
         print(f"Saved the readout for {readout.setting}, fitted on {calibration.queries} queries.")
+        if not calibration.documents_held_out:
+            print("Its agreement holds only for these few documents. Calibrate again when the store has grown.")
         if readout.fusion_weight is not None:
             print(f"Fusion weight: {readout.fusion_weight:.2f} ({calibration.fusion_source}).")

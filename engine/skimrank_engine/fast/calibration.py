@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,11 +20,14 @@ from .fitting import Fit, fit_readout
 from .lists import RankedList
 from .prefixes import kept_tokens
 from .readout import Readout, Setting
-from .states import Sample, compressed_states, design_of, teacher_margins
+from .ridge import Design
+from .states import Sample, States, compressed_states, design_of, teacher_margins
 
 KEPT_FRACTIONS = (1.0, 0.5, 0.25)
 # A long document is a few of its windows here, so that it neither outweighs the others nor takes all the time.
 _MOST_WINDOWS = 2
+# So few may teach nothing about other documents, and yet a readout can serve the store that holds only them.
+_FEW_DOCUMENTS = 16
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Calibration:
     queries: int
     readout: Readout | None  # None only inside a `CalibrationError`
     fusion_source: str | None = None  # how the fusion weight was found
+    documents_held_out: bool = True  # if not, the agreement holds only for the documents that were fitted on
 
 
 class CalibrationError(SkimrankError):
@@ -93,26 +97,17 @@ class Calibrator:
     def run(self, lists: Sequence[RankedList]) -> Calibration:
         engine, search = self._engine, self._search
         samples = [self.sample(ranked) for ranked in lists]
-        passes, design = self._passes(samples), design_of(samples)
-        pairs = sum(len(sample.uses) for sample in samples) * (len(passes) + 1)
-        fitted = []
-        with progress_bar("calibrating", pairs, "pairs", engine.settings.progress) as bar:
-            targets = teacher_margins(engine, samples, self._instruction, bar.update)
-            for deepest in passes:
-                states, blanks = compressed_states(engine, samples, deepest, self._instruction, bar.update)
-                layer_flops, token_bytes = self._unit_costs(samples, deepest)
-                for depth in range(search.depth or 1, deepest.depth + 1):
-                    fit = fit_readout(states[:, depth - 1], blanks[:, depth - 1], targets, design, search.pool_mean)
-                    setting = Setting(deepest.order, depth, deepest.keep, search.pattern)
-                    size = token_bytes * (depth if setting.uses_prefix else 1)
-                    fitted.append(
-                        _Fitted(Trial(setting, fit.agreement, fit.error, layer_flops * depth, int(size)), fit)
-                    )
-        fitted.sort(key=lambda item: (item.trial.cost, item.trial.bytes))
+        design = design_of(samples)
+        fitted, targets = self._fit_all(samples, design)
+        reached = any(item.trial.agreement >= search.target for item in fitted)
+        if not reached and design.holds_out_documents and design.documents < _FEW_DOCUMENTS:
+            design = design_of(samples, hold_out_documents=False)
+            fitted, targets = self._fit_all(samples, design)
         trials = [item.trial for item in fitted]
+        outcome = Calibration(trials, search.target, len(samples), None, None, design.holds_out_documents)
         chosen = next((item for item in fitted if item.trial.agreement >= search.target), None)
         if chosen is None:
-            raise CalibrationError(Calibration(trials, search.target, len(samples), None))
+            raise CalibrationError(outcome)
         fit = chosen.fit
         weight, source = self._fusion_weight(lists, samples, fit.held_out, design.split(targets.astype(np.float64)))
         weights = torch.tensor(fit.weights, dtype=torch.float32)
@@ -127,7 +122,24 @@ class Calibrator:
             weight,
         )
         engine.readouts.save(readout)
-        return Calibration(trials, search.target, len(samples), readout, source)
+        return replace(outcome, readout=readout, fusion_source=source)
+
+    def _fit_all(self, samples: Sequence[Sample], design: Design) -> tuple[list[_Fitted], States]:
+        """Every setting, cheapest first, and the teacher's margins."""
+        engine, search, passes, fitted = self._engine, self._search, self._passes(samples), []
+        pairs = sum(len(sample.uses) for sample in samples) * (len(passes) + 1)
+        with progress_bar("calibrating", pairs, "pairs", engine.settings.progress) as bar:
+            targets = teacher_margins(engine, samples, self._instruction, bar.update)
+            for deepest in passes:
+                states, blanks = compressed_states(engine, samples, deepest, self._instruction, bar.update)
+                layer_flops, token_bytes = self._unit_costs(samples, deepest)
+                for depth in range(search.depth or 1, deepest.depth + 1):
+                    fit = fit_readout(states[:, depth - 1], blanks[:, depth - 1], targets, design, search.pool_mean)
+                    setting = Setting(deepest.order, depth, deepest.keep, search.pattern)
+                    size = token_bytes * (depth if setting.uses_prefix else 1)
+                    trial = Trial(setting, fit.agreement, fit.error, layer_flops * depth, int(size))
+                    fitted.append(_Fitted(trial, fit))
+        return sorted(fitted, key=lambda item: (item.trial.cost, item.trial.bytes)), targets
 
     def sample(self, ranked: RankedList) -> Sample:
         engine, uses, chance = self._engine, [], random.Random(ranked.query)

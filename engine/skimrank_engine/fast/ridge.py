@@ -12,14 +12,14 @@ from ..fusion import Floats
 
 # Candidate penalties, as multiples of the mean eigenvalue of HᵀH, so that they suit any width and count of rows.
 PENALTIES = np.logspace(-4, 2, 13)
-# Among fewer, one document is so much of the fit that leaving it out says little about the whole.
-LEAST_DOCUMENTS_TO_HOLD_OUT = 16
 
 
 class Design:
     """Which query and which document each row is about. A query's rows follow those of the one before."""
 
-    def __init__(self, lists: Sequence[Sequence[Hashable]], centre: bool = True) -> None:
+    def __init__(
+        self, lists: Sequence[Sequence[Hashable]], centre: bool = True, hold_out_documents: bool = True
+    ) -> None:
         """Each query's documents. `centre` is off only for comparison."""
         sizes = np.array([len(documents) for documents in lists])
         self._query = np.repeat(np.arange(len(lists)), sizes)
@@ -27,7 +27,10 @@ class Design:
         self._share = np.repeat(centre / sizes, sizes)  # of a row in its query's mean
         self.by_query = self._groups(self._query.tolist())
         labels = [document for documents in lists for document in documents]
-        self.by_document = self._groups(labels) if len(set(labels)) >= LEAST_DOCUMENTS_TO_HOLD_OUT else self.by_query
+        self.documents = len(set(labels))
+        # Of two documents, one alone leaves nothing to compare.
+        self.holds_out_documents = hold_out_documents and self.documents > 2
+        self.by_document = self._groups(labels) if self.holds_out_documents else self.by_query
 
     def split(self, rows: Floats) -> list[Floats]:
         return np.split(rows, self._starts[1:])

@@ -36,9 +36,9 @@ class Sample:
     uses: list[Use]
 
 
-def design_of(samples: Sequence[Sample], centre: bool = True) -> Design:
+def design_of(samples: Sequence[Sample], **options: bool) -> Design:
     """Documents are told apart by content, so a copy under another id is held out with its original."""
-    return Design([[use.candidate.outline.source for use in sample.uses] for sample in samples], centre)
+    return Design([[use.candidate.outline.source for use in sample.uses] for sample in samples], **options)
 
 
 def teacher_margins(
