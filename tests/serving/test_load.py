@@ -11,6 +11,7 @@ from PIL import Image
 
 from files import encoded, noise, pdf
 from skimrank_bench.random_model import random_text
+from skimrank_bench.speed.timing import release_memory
 from skimrank_engine.documents.drawing import draw_text
 from wire import base64_of
 
@@ -51,6 +52,7 @@ def test_memory_levels_off_and_every_request_is_answered(serve, load, texts, met
     reranker, cache = load(host_cache_bytes=100_000_000, max_pixels=65_536), 100_000_000
     reranker.index({str(-n): text for n, text in enumerate(texts, 1)})
     reranker.calibrate(max_queries=8, order="document-first", depth=2, keep=0.5)
+    release_memory(reranker.engine.model.placement)  # or what earlier tests left is freed part-way, and skews the trend
     client, outcomes, resident = serve(reranker), Counter(), []
     with ThreadPoolExecutor(8) as threads:
         for first in range(0, 6_000, 500):
