@@ -8,7 +8,6 @@ import random
 import statistics
 import subprocess
 import sys
-import time
 import urllib.request
 from collections.abc import Callable
 from functools import partial
@@ -23,17 +22,13 @@ from skimrank_engine.devices import choose_placement
 
 from .load_test import small_checkpoint
 from .random_model import random_text
-from .speed.timing import in_own_thread
+from .speed.timing import clocked, in_own_thread
 
 _WORDS_A_PAGE = 1_700
 
 
 def _milliseconds(function: Callable[[], object], times: int) -> str:
-    durations = []
-    for _ in range(times):
-        started = time.perf_counter()
-        function()
-        durations.append(time.perf_counter() - started)
+    durations = [clocked(function)[1] for _ in range(times)]
     return f"{1e3 * statistics.median(durations):,.0f}"
 
 

@@ -16,6 +16,7 @@ import typer
 from skimrank import Reranker
 
 from .random_model import random_text
+from .speed.timing import resident_peak
 
 
 @dataclass
@@ -35,9 +36,7 @@ def main(model: Path, store: Path, count: int) -> None:
         started = time.perf_counter()
         reranker.index(Passages(count))
         indexing = time.perf_counter() - started
-    # getrusage's peak would start at that of the process that launched this one.
-    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
-    chance = random.Random(1)
+    peak, chance = resident_peak(), random.Random(1)
     opening, querying = [], []
     for _ in range(9):
         started = time.perf_counter()
@@ -48,7 +47,7 @@ def main(model: Path, store: Path, count: int) -> None:
             reranker.rank(random_text(6, chance), ids=ids)
             querying.append(time.perf_counter() - started)
     figures = {"open_ms": 1e3 * statistics.median(opening), "query_ms": 1e3 * statistics.median(querying)}
-    figures |= {"index_ms_a_document": 1e3 * indexing / count, "peak_mb": peak / 1024}
+    figures |= {"index_ms_a_document": 1e3 * indexing / count, "peak_mb": peak / 2**20}
     print(json.dumps({"documents": count} | {name: round(value, 2) for name, value in figures.items()}))
 
 

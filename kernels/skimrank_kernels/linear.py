@@ -23,16 +23,14 @@ def linear(weight: Tensor, bias: Tensor | None = None, fp8: bool = False) -> Pro
     if fp8:
         return _fp8_linear(fp8_torch(weight), bias, weight.dtype)
     if _suits_onednn(weight):
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight)
-        return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+        return _onednn_linear(weight, bias)
     return partial(F.linear, weight=weight, bias=bias)
 
 
 def gelu_linear(weight: Tensor, bias: Tensor | None) -> Projection:
     """A product, then GELU in its tanh form."""
     if _suits_onednn(weight):
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight)
-        return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "gelu", [], "tanh")
+        return _onednn_linear(weight, bias, "gelu", "tanh")
     return lambda x: F.gelu(F.linear(x, weight, bias), approximate="tanh")
 
 
@@ -43,11 +41,16 @@ def gated_linear(weight: Tensor, ops: Ops, fp8: bool = False) -> Projection:
         alternating = weight.unflatten(0, (2, -1)).transpose(0, 1).flatten(0, 1)
         return partial(gated_product_triton, weight=fp8_torch(alternating) if fp8 else alternating, dtype=dtype)
     if ops is not TRITON and not fp8 and _suits_onednn(weight):
-        gate, up = (torch.ops.mkldnn._reorder_linear_weight(half) for half in weight.chunk(2))
-        product = torch.ops.mkldnn._linear_pointwise
-        return lambda x: product.binary(x, product(x, gate, None, "swish", [], ""), up, None, "mul")
+        gate, up = weight.chunk(2)
+        activated, packed = _onednn_linear(gate, None, "swish"), torch.ops.mkldnn._reorder_linear_weight(up)
+        return lambda x: torch.ops.mkldnn._linear_pointwise.binary(x, activated(x), packed, None, "mul")
     both = linear(weight, None, fp8)
     return lambda x: ops.swiglu(both(x))
+
+
+def _onednn_linear(weight: Tensor, bias: Tensor | None, activation: str = "none", form: str = "") -> Projection:
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight)
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, activation, [], form)
 
 
 def _fp8_linear(weight: Fp8Rows, bias: Tensor | None, dtype: torch.dtype) -> Projection:

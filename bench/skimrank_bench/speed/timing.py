@@ -82,8 +82,13 @@ def peak_memory(placement: Placement) -> Iterator[Callable[[], int | None]]:
         torch.cuda.reset_peak_memory_stats(placement.device)
         yield lambda: torch.cuda.max_memory_allocated(placement.device)
         return
-    status = None
+    was_reset = False
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-        status = Path("/proc/self/status")
-    yield lambda: int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) << 10 if status else None
+        was_reset = True
+    yield lambda: resident_peak() if was_reset else None
+
+
+def resident_peak() -> int:
+    """In bytes, on Linux. getrusage's would start at that of the process that launched this one."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10

@@ -98,11 +98,14 @@ class Calibrator:
         engine, search = self._engine, self._search
         samples = [self.sample(ranked) for ranked in lists]
         design = design_of(samples)
-        fitted, targets = self._fit_all(samples, design)
+        pairs = sum(len(sample.uses) for sample in samples)
+        with progress_bar("scoring exactly", pairs, "pairs", engine.settings.progress) as bar:
+            targets = teacher_margins(engine, samples, self._instruction, bar.update)
+        fitted = self._fit_all(samples, targets, design)
         reached = any(item.trial.agreement >= search.target for item in fitted)
         if not reached and design.holds_out_documents and design.documents < _FEW_DOCUMENTS:
             design = design_of(samples, hold_out_documents=False)
-            fitted, targets = self._fit_all(samples, design)
+            fitted = self._fit_all(samples, targets, design)
         trials = [item.trial for item in fitted]
         outcome = Calibration(trials, search.target, len(samples), None, None, design.holds_out_documents)
         chosen = next((item for item in fitted if item.trial.agreement >= search.target), None)
@@ -124,12 +127,10 @@ class Calibrator:
         engine.readouts.save(readout)
         return replace(outcome, readout=readout, fusion_source=source)
 
-    def _fit_all(self, samples: Sequence[Sample], design: Design) -> tuple[list[_Fitted], States]:
-        """Every setting, cheapest first, and the teacher's margins."""
+    def _fit_all(self, samples: Sequence[Sample], targets: States, design: Design) -> list[_Fitted]:
+        """Every setting, cheapest first."""
         engine, search, passes, fitted = self._engine, self._search, self._passes(samples), []
-        pairs = sum(len(sample.uses) for sample in samples) * (len(passes) + 1)
-        with progress_bar("calibrating", pairs, "pairs", engine.settings.progress) as bar:
-            targets = teacher_margins(engine, samples, self._instruction, bar.update)
+        with progress_bar("calibrating", len(targets) * len(passes), "pairs", engine.settings.progress) as bar:
             for deepest in passes:
                 states, blanks = compressed_states(engine, samples, deepest, self._instruction, bar.update)
                 layer_flops, token_bytes = self._unit_costs(samples, deepest)
@@ -139,7 +140,7 @@ class Calibrator:
                     size = token_bytes * (depth if setting.uses_prefix else 1)
                     trial = Trial(setting, fit.agreement, fit.error, layer_flops * depth, int(size))
                     fitted.append(_Fitted(trial, fit))
-        return sorted(fitted, key=lambda item: (item.trial.cost, item.trial.bytes)), targets
+        return sorted(fitted, key=lambda item: (item.trial.cost, item.trial.bytes))
 
     def sample(self, ranked: RankedList) -> Sample:
         engine, uses, chance = self._engine, [], random.Random(ranked.query)
