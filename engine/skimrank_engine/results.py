@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+from .documents.geometry import Box
 from .settings import Mode, TextAs
 
 
@@ -12,6 +13,7 @@ class Part:
     page: int | None  # from 1, in a PDF or a multi-page TIFF
     start: int | None  # the characters of the document's text that it holds
     end: int | None
+    box: Box | None = None  # in a very tall or wide page: left, top, right, bottom, as shares of its sides
 
 
 @dataclass(slots=True)

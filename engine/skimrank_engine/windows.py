@@ -9,6 +9,7 @@ import numpy as np
 
 from skimrank_kernels.sequences import Ints
 
+from .documents.geometry import Box
 from .documents.plan import Sheet
 from .hashing import digest
 from .layout import Layout, Section
@@ -25,6 +26,7 @@ class Place(NamedTuple):
     page: int | None = None
     start: int | None = None
     end: int | None = None
+    box: Box | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +85,9 @@ class Windower:
         """The sections end to end, as far as they fit."""
         prompter, built = self._prompter, _Builder(self._grid_positions)
         sheets: dict[str, Sheet] = {}
-        place, offered = Place(sections[0].item, sections[0].page), 0
+        first = sections[0]
+        place = Place(first.item, first.page, box=first.sheets[0].box if first.sheets else None)
+        offered = 0
         built.add_text(self._before_image if sections[0].sheets else [])
         for section in sections:
             for sheet in section.sheets:
@@ -91,7 +95,7 @@ class Windower:
                 if room - len(built.ids) <= self._markers:
                     room = len(built.ids)
                     break
-                sheets[digest(source, sheet)], offered = sheet, offered + count * rows * columns
+                sheets[sheet.key(source)], offered = sheet, offered + count * rows * columns
                 place = place if sheet.start is None else _extended(place, sheet.start, sheet.end)
                 for _ in range(count):
                     if (tokens := min(rows * columns, room - len(built.ids) - self._markers)) > 0:

@@ -120,7 +120,6 @@ def test_eight_threads_share_a_two_page_cache(load):
         ({"query": "\ud800", "documents": ["a"]}, "not valid Unicode"),
         ({"documents": "abc"}, "documents must be a list"),
         ({"documents": ["a", 7]}, "document 1: a document is a str"),
-        ({"documents": ["\ud800"]}, "document 0: .*surrogates"),
         ({"documents": ["a" * 4_000_001]}, "over the limit of 4,000,000"),
         ({"documents": [Path("absent.txt")]}, "absent.txt: No such file"),
         ({"documents": ["a"], "ids": ["a"]}, "either documents or ids"),

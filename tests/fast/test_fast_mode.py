@@ -239,3 +239,13 @@ def test_every_bucket_and_tier_on_a_gpu_matches_the_cpu(load, fp8):
         for count, mode in ((401, "exact"), (401, "fast"), (100, "fast"), (7, "fast"), (1, "fast")):
             got, want = (r.score(QUERY, documents[-count:], mode=mode) for r in (gpu, cpu))
             assert np.abs(got - want).mean() < (0.25 if fp8 else 0.05)
+
+
+def test_prefixes_made_in_fp8_are_never_read_without_it(load, tmp_path):
+    documents = {"a": random_text(30, CHANCE), "b": noise(64, 64)}
+    rounded = with_margin_readout(load(store=tmp_path, fp8=True))
+    rounded.index(documents)
+    rounded.score(QUERY, ids=["a", "b"], mode="fast")
+    got = with_margin_readout(load(store=tmp_path)).score(QUERY, ids=["a", "b"], mode="fast")
+    want = with_margin_readout(load()).score(QUERY, list(documents.values()), mode="fast")
+    np.testing.assert_allclose(got, want, atol=1e-4)

@@ -229,7 +229,7 @@ def test_the_format_1_store_opens_whole(load, tmp_path):
         assert list(reranker.ids()) == expected["ids"]
         for mode in ("exact", "fast"):
             assert reranker.score(QUERY, ids=expected["ids"], mode=mode) == pytest.approx(expected[mode], abs=1e-3)
-        assert not reranker.engine.tiers.hits["miss"]
+        assert "tower" not in vars(reranker.engine.model), "its visual tokens must not be encoded again"
 
 
 @given(st.lists(st.tuples(st.sampled_from("abcdef"), st.integers(0, 12))))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 Size: TypeAlias = tuple[int, int]  # width, height
+Box: TypeAlias = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the page's sides
 
 
 @dataclass(frozen=True)

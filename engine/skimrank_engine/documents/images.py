@@ -1,8 +1,9 @@
 """Images as a viewer shows them: upright, in sRGB, over white."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Literal
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
@@ -30,6 +31,15 @@ def open_image(data: bytes) -> Image.Image:
     except Exception:
         with decoding():
             raise
+
+
+def file_bytes(image: Image.Image, check_limit: Callable[[Literal["pages", "pixels"], int], None]) -> bytes:
+    """An image that a caller has opened or made, as a file that can be hashed and stored."""
+    check_limit("pixels", image.width * image.height)
+    raw = io.BytesIO()
+    with decoding():
+        as_viewed(image).save(raw, "PPM")
+    return raw.getvalue()
 
 
 def page_count(image: Image.Image) -> int:

@@ -12,10 +12,13 @@ from ..settings import TextAs
 from ..streams import batches
 from . import fonts, images, pdf
 from .drawing import draw_text
-from .geometry import PageFormat, Size
+from .geometry import Box, PageFormat, Size
 from .source import Limits, Source
 from .typesetting import MissingGlyphError, is_blank, lines
 from .workers import in_worker
+
+# Raise it when a document would be planned otherwise. Stored layouts are then made again from their sources.
+PLANNER = 1
 
 
 class Sheet(NamedTuple):
@@ -28,10 +31,15 @@ class Sheet(NamedTuple):
     start: int | None = None  # the characters of rendered text
     end: int | None = None
     fonts: str = ""  # a digest of the fonts that it depends on
+    box: Box | None = None  # the part of the page that it shows; None is all
 
     @property
     def size(self) -> Size:
         return self.width, self.height
+
+    def key(self, source: str) -> str:
+        """Stored visual tokens are found by it, so a whole page's must never change."""
+        return digest(source, self if self.box else self[:-1])
 
 
 @dataclass

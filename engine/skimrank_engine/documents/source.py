@@ -1,6 +1,5 @@
 """What a user hands over, read into bytes that can be hashed and stored."""
 
-import io
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +11,7 @@ from PIL import Image
 from ..errors import SkimrankError, blame
 from ..hashing import digest
 from . import images
+from .text import well_formed
 
 Element: TypeAlias = str | Path | bytes | Image.Image
 
@@ -80,13 +80,9 @@ def _read_item(element: Element, limits: Limits) -> Item:
         element = _read_file(Path(element), limits)
     if isinstance(element, str):
         limits.check("characters", len(element))
-        return Item("text", element.encode())
+        return Item("text", well_formed(element).encode())
     if isinstance(element, Image.Image):
-        limits.check("pixels", element.width * element.height)
-        raw = io.BytesIO()
-        with images.decoding():
-            images.as_viewed(element).save(raw, "PPM")
-        return Item("image", raw.getvalue())
+        return Item("image", images.file_bytes(element, limits.check))
     if isinstance(element, bytes):
         # PDF readers accept a header anywhere in the first kilobyte.
         return Item("pdf" if b"%PDF-" in element[:1024] else "image", element)

@@ -49,6 +49,7 @@ class Prefixes:
         self._recipe = digest(
             model.decoder_fingerprint,
             encoder.recipe,
+            "fp8" if model.placement.fp8 else "plain",
             head.tobytes(),
             setting.depth,
             float(setting.keep),
