@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
-from .documents.plan import plan_document
+from .allowance import Allowance
+from .documents.plan import Plan, plan_document
 from .documents.source import Document, Limits, Source, document_name, read_source
 from .documents.workers import outcomes
 from .errors import SkimrankError, SourceLostError, named
@@ -16,7 +17,10 @@ from .store.store import Store
 from .windows import Window, Windower
 
 _OUTLINE_CACHE_BYTES = 256 << 20
-_BYTES_PER_TOKEN, _BYTES_PER_OUTLINE = 200, 4096
+_BYTES_PER_TOKEN = 64  # in a layout and in its windows
+_BYTES_PER_OUTLINE = 4096
+# Few, so that a request for a thousand stored books is refused before they are all in memory.
+_LAYOUTS_AT_ONCE = 8
 
 
 class Outline:
@@ -25,8 +29,13 @@ class Outline:
     def __init__(self, source: str, layout: Layout, windower: Windower) -> None:
         self.source, self.layout, self._windower = source, layout, windower
         self.length = windower.length(layout.sections)
+        self.pages = sum(len(section.sheets) for section in layout.sections)
         self._longest = max(windower.length([section]) for section in layout.sections)
         self._last: tuple[tuple[int, bool], list[Window]] = (0, False), []
+
+    def charge(self, allowance: Allowance, cut: int | None) -> None:
+        """Tokens past a cut are free."""
+        allowance.spend(self.pages, min(self.length, cut or self.length))
 
     def windows(self, room: int, cut: bool) -> list[Window]:
         room = min(room, self.length if cut else self._longest)
@@ -64,38 +73,57 @@ class Corpus:
         self.cache_bytes = min(cache_bytes, _OUTLINE_CACHE_BYTES)
         self._outlines: Lru[Outline] = Lru(self.cache_bytes)
 
-    def inline(self, documents: Sequence[Document]) -> Iterator[Candidate]:
+    def inline(
+        self, documents: Sequence[Document], allowance: Allowance | None = None, cut: int | None = None
+    ) -> Iterator[Candidate]:
         if isinstance(documents, str | bytes) or not isinstance(documents, Collection) or isinstance(documents, dict):
             raise SkimrankError(f"documents must be a list; got {type(documents).__name__}")
-        return (self.read(document, document_name(document, f"document {n}")) for n, document in enumerate(documents))
+        return (
+            self.read(document, document_name(document, f"document {number}"), allowance, cut)
+            for number, document in enumerate(documents)
+        )
 
-    def read(self, document: Document, name: str) -> Candidate:
+    def read(
+        self, document: Document, name: str, allowance: Allowance | None = None, cut: int | None = None
+    ) -> Candidate:
+        """Text is tokenised only as far as the allowance goes. With `cut`, no window may be asked to hold more."""
+        allowance = allowance or Allowance()
         source = read_source(document, name, self.limits)
-        return Candidate(name, self._outline(source, name), None, source)
+        outline = self._outline(source, name, min(allowance.tokens_left, cut or allowance.tokens_left))
+        outline.charge(allowance, cut)
+        return Candidate(name, outline, None, source)
 
-    def outlines(self, sources: Sequence[Source], bulk: bool) -> list[Outline | SkimrankError]:
+    def outlines(
+        self, sources: Sequence[Source], bulk: bool, most_tokens: int | None = None
+    ) -> list[Outline | SkimrankError]:
         found: dict[str, Outline | SkimrankError] = {**self._known([source.key for source in sources])}
         missing = {source.key: source for source in sources if source.key not in found}
-        profile, prompter = self._model.profile, self._model.prompter
+        profile = self._model.profile
         calls = [(source, profile.page, profile.text_as, self.limits) for source in missing.values()]
         for key, plan in zip(missing, outcomes(plan_document, calls, bulk), strict=True):
-            found[key] = (
-                plan if isinstance(plan, SkimrankError) else self._remember(key, Layout.from_plan(plan, prompter))
-            )
+            found[key] = plan if isinstance(plan, SkimrankError) else self._tokenised(key, plan, most_tokens)
         return [found[source.key] for source in sources]
 
-    def stored(self, ids: Sequence[str]) -> list[Candidate]:
+    def stored(self, ids: Sequence[str], allowance: Allowance | None = None, cut: int | None = None) -> list[Candidate]:
         sources = self.store.sources_of(ids)
-        outlines = self._known(sources)
-        # Indexed under other settings, or with other fonts installed.
-        unplanned = {source: id_ for source, id_ in zip(sources, ids, strict=True) if source not in outlines}
-        for source, id_ in unplanned.items():
-            outlines[source] = self._outline(self.stored_source(source, repr(id_)), repr(id_))
-        if unplanned:
+        outlines = self._outlines.get(sources)
+        planned_again = []
+        candidates = []
+        for position, (id_, source) in enumerate(zip(ids, sources, strict=True)):
+            name = repr(id_)
+            if source not in outlines:
+                outlines |= self._known(sources[position : position + _LAYOUTS_AT_ONCE])
+            if source not in outlines:  # indexed under other settings, or with other fonts installed
+                outlines[source] = self._outline(self.stored_source(source, name), name)
+                planned_again.append(source)
+            if allowance:
+                outlines[source].charge(allowance, cut)
+            candidates.append(Candidate(name, outlines[source], id_))
+        if planned_again:
             with self.store.catalogue.transaction() as connection:
-                layouts = [(source, outlines[source].layout.to_json()) for source in unplanned]
+                layouts = [(source, outlines[source].layout.to_json()) for source in planned_again]
                 self.store.catalogue.put_layouts(connection, self.recipe, layouts)
-        return [Candidate(repr(id_), outlines[source], id_) for id_, source in zip(ids, sources, strict=True)]
+        return candidates
 
     def source_of(self, candidate: Candidate) -> Source:
         return candidate.source or self.stored_source(candidate.outline.source, candidate.name)
@@ -116,13 +144,20 @@ class Corpus:
                 outlines[source] = self._remember(source, layout)
         return outlines
 
-    def _outline(self, source: Source, name: str) -> Outline:
-        (outline,) = self.outlines([source], bulk=False)
+    def _tokenised(self, source: str, plan: Plan, most_tokens: int | None) -> Outline | SkimrankError:
+        try:
+            return self._remember(source, Layout.from_plan(plan, self._model.prompter, most_tokens))
+        except SkimrankError as error:
+            return error
+
+    def _outline(self, source: Source, name: str, most_tokens: int | None = None) -> Outline:
+        (outline,) = self.outlines([source], bulk=False, most_tokens=most_tokens)
         if isinstance(outline, SkimrankError):
             raise named(name, outline) from outline
         return outline
 
     def _remember(self, source: str, layout: Layout) -> Outline:
         outline = Outline(source, layout, self.windower)
-        self._outlines.put(source, outline, _BYTES_PER_OUTLINE + outline.length * _BYTES_PER_TOKEN)
+        if layout.is_whole:
+            self._outlines.put(source, outline, _BYTES_PER_OUTLINE + outline.length * _BYTES_PER_TOKEN)
         return outline

@@ -1,12 +1,13 @@
 """The parts of a running reranker, wired together."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
+from copy import copy
 from functools import partial
 from tempfile import TemporaryDirectory
-from typing import TypeAlias
 
 from . import fusion, ranking
+from .allowance import Allowance
 from .backends.choice import open_backend
 from .corpus import Candidate, Corpus
 from .documents.source import Document, Limits
@@ -24,9 +25,6 @@ from .store.tiers import Tiers, default_gpu_bytes, default_host_bytes
 
 # A GPU needs large products to be busy. A CPU is fastest while a batch's activations stay in its cache.
 _GPU_BATCH_TOKENS, _CPU_BATCH_TOKENS = 16_384, 1_024
-
-# Sees each candidate as soon as it is planned, and may refuse the request before any is drawn.
-Admit: TypeAlias = Callable[[Iterable[Candidate]], Iterable[Candidate]]
 
 
 class Engine:
@@ -59,13 +57,13 @@ class Engine:
         documents: Sequence[Document] | None,
         ids: Sequence[str] | None,
         options: RankOptions,
-        admit: Admit = iter,
+        allowance: Allowance | None = None,
     ) -> list[Result]:
-        """`admit` is called afresh if `ids` have to be read again."""
+        unspent = copy(allowance)
         try:
-            return self._rank(query, documents, ids, options, admit)
+            return self._rank(query, documents, ids, options, allowance)
         except SourceLostError:  # an id may have been given a new document while this request was reading the old
-            return self._rank(query, documents, ids, options, admit)
+            return self._rank(query, documents, ids, options, unspent)
 
     def _rank(
         self,
@@ -73,7 +71,7 @@ class Engine:
         documents: Sequence[Document] | None,
         ids: Sequence[str] | None,
         options: RankOptions,
-        admit: Admit,
+        allowance: Allowance | None,
     ) -> list[Result]:
         readout = None if options.mode == "exact" else self.readouts.require(options.instruction)
         # Before any document is read, so that a bad query is refused at once.
@@ -81,7 +79,9 @@ class Engine:
         if options.adapter is not None and options.adapter not in (self.settings.adapters or {}):
             raise SkimrankError(f"unknown adapter {options.adapter!r}; name it in `adapters`, with backend='vllm'")
         prompt.adapter = options.adapter
-        candidates = list(admit(self.candidates(documents, ids)))
+        profile = self.model.profile
+        cut = options.max_document_tokens or (profile.pair_tokens if profile.cuts else None)
+        candidates = self._candidates(documents, ids, allowance, cut)
 
         def score(indices: Sequence[int], mode: Mode) -> list[Result]:
             chosen = [candidates[index] for index in indices]
@@ -93,11 +93,17 @@ class Engine:
 
         return ranking.rank(score, len(candidates), options, self.fusion_weight(options))
 
-    def candidates(self, documents: Sequence[Document] | None, ids: Sequence[str] | None) -> Iterable[Candidate]:
+    def _candidates(
+        self,
+        documents: Sequence[Document] | None,
+        ids: Sequence[str] | None,
+        allowance: Allowance | None,
+        cut: int | None,
+    ) -> list[Candidate]:
         if documents is not None and ids is None:
-            return self.corpus.inline(documents)
+            return list(self.corpus.inline(documents, allowance, cut))
         if ids is not None and documents is None:
-            return self.corpus.stored(ids)
+            return self.corpus.stored(ids, allowance, cut)
         raise SkimrankError("give either documents or ids")
 
     def fusion_weight(self, options: RankOptions) -> float:

@@ -12,9 +12,10 @@ from skimrank_kernels.sequences import Ints
 from .documents.geometry import Box
 from .documents.plan import Sheet
 from .hashing import digest
-from .layout import Layout, Section
+from .layout import NO_TOKENS, Layout, Section
 from .models.profile import Profile
 from .models.prompts import Prompter
+from .models.tokenising import Int32s
 from .streams import batches
 
 # So that a sentence on the boundary of two windows of tokens is whole in one of them.
@@ -88,28 +89,30 @@ class Windower:
         first = sections[0]
         place = Place(first.item, first.page, box=first.sheets[0].box if first.sheets else None)
         offered = 0
-        built.add_text(self._before_image if sections[0].sheets else [])
+        if first.sheets:
+            built.add_text(self._before_image)
         for section in sections:
             for sheet in section.sheets:
                 count, rows, columns = self.tiles(sheet)
-                if room - len(built.ids) <= self._markers:
-                    room = len(built.ids)
+                if room - built.length <= self._markers:
+                    room = built.length
                     break
                 sheets[sheet.key(source)], offered = sheet, offered + count * rows * columns
                 place = place if sheet.start is None else _extended(place, sheet.start, sheet.end)
                 for _ in range(count):
-                    if (tokens := min(rows * columns, room - len(built.ids) - self._markers)) > 0:
+                    if (tokens := min(rows * columns, room - built.length - self._markers)) > 0:
                         built.add_text(prompter.image_open)
                         built.add_image(prompter.image_token, tokens, columns)
                         built.add_text(prompter.image_close)
-            if ids := section.ids[: room - len(built.ids)]:
+            if len(ids := section.ids[: room - built.length]):
                 built.add_text(ids)
-                place = _extended(place, section.starts[0], section.starts[len(ids)])
+                place = _extended(place, section.starts.item(0), section.starts.item(len(ids)))
         cells = np.concatenate([NO_DOCUMENT.cells, *built.cells], axis=1)
         picks = np.arange(cells.shape[1]) if cells.shape[1] < offered else None
-        ids_array, positions = np.array(built.ids, np.int64), np.concatenate(built.positions, axis=1)
-        truncated = len(built.ids) < self.length(sections)
-        return Window(source, ids_array, positions, built.next, sheets, cells, picks, place, truncated)
+        all_ids = np.concatenate([_NONE, *built.ids])
+        positions = np.concatenate([NO_DOCUMENT.positions, *built.positions], axis=1)
+        truncated = built.length < self.length(sections)
+        return Window(source, all_ids, positions, built.next, sheets, cells, picks, place, truncated)
 
     def _sheet_length(self, sheet: Sheet) -> int:
         return self.visual_tokens(sheet) + self.tiles(sheet)[0] * self._markers
@@ -119,15 +122,16 @@ class Windower:
             yield section
             return
         for sheets in batches(section.sheets, self._sheet_length, room - len(self._before_image)):
-            yield Section(sheets, [], [], sheets[0].item if sheets[0].start is None else None, section.page)
+            yield Section(
+                sheets, NO_TOKENS, NO_TOKENS, sheets[0].item if sheets[0].start is None else None, section.page
+            )
         size = room - len(self._before_text) - len(self._after_text)
-        for first in range(0, max(len(section.ids) - OVERLAP, bool(section.ids)), size - OVERLAP):
+        for first in range(0, max(len(section.ids) - OVERLAP, min(len(section.ids), 1)), size - OVERLAP):
             ids, starts = section.ids[first : first + size], section.starts[first : first + size + 1]
             lead = self._before_text if first or section.sheets else []
             trail = self._after_text if first + size < len(section.ids) else []
-            yield Section(
-                [], lead + ids + trail, starts[:1] * len(lead) + starts + starts[-1:] * len(trail), None, None
-            )
+            bordered = np.concatenate([np.array(lead, np.int32), ids, np.array(trail, np.int32)])
+            yield Section([], bordered, np.pad(starts, (len(lead), len(trail)), "edge"), None, None)
 
 
 def _extended(place: Place, start: int, end: int | None) -> Place:
@@ -137,22 +141,28 @@ def _extended(place: Place, start: int, end: int | None) -> Place:
 class _Builder:
     def __init__(self, grid_positions: bool) -> None:
         self._grid_positions = grid_positions
-        self.ids: list[int] = []
+        self.ids: list[Ints] = []
         self.positions: list[Ints] = []
         self.cells: list[Ints] = []
-        self.next = 0
+        self.length = 0
+        self.next = 0  # position
 
-    def add_text(self, ids: list[int]) -> None:
-        self.ids += ids
+    def add_text(self, ids: list[int] | Int32s) -> None:
+        self._add_ids(ids)
         self.positions.append(np.arange(self.next, self.next + len(ids))[None].repeat(3, axis=0))
         self.next += len(ids)
 
     def add_image(self, token: int, count: int, columns: int) -> None:
         cells = np.array(np.divmod(np.arange(count), columns))
         self.cells.append(cells)
+        ids = np.full(count, token, np.int32)
         if not self._grid_positions:
-            self.add_text([token] * count)
+            self.add_text(ids)
             return
-        self.ids += [token] * count
+        self._add_ids(ids)
         self.positions.append(np.concatenate([0 * cells[:1], cells]) + self.next)
         self.next += int(cells.max()) + 1
+
+    def _add_ids(self, ids: list[int] | Int32s) -> None:
+        self.ids.append(np.asarray(ids, np.int64))
+        self.length += len(ids)

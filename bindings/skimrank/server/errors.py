@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import HTTPException, Response
+from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException as RoutingError
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
+from skimrank_engine.allowance import TooLargeError
 from skimrank_engine.errors import (
     IndexingError,
     NotFiniteError,
@@ -28,6 +29,7 @@ _log = logging.getLogger("skimrank")
 CLIENT_GONE = 499  # nginx's convention; only the metrics see it
 _STATUSES = (
     (UnknownIdError, 404),
+    (TooLargeError, 413),
     (NotFiniteError, 424),
     (OverloadedError, 429),
     (StoppedError | StoreError, 503),
@@ -55,10 +57,6 @@ def error_reply(error: Exception, scope: Scope) -> Response:
     if isinstance(error, IndexingError):
         body["failures"] = error.failures
     return json_reply(body, status, headers)
-
-
-def too_large(what: str, limit: int) -> HTTPException:
-    return HTTPException(413, f"the request is over the limit of {limit:,} {what}")
 
 
 def _explained(error: Exception) -> tuple[int, str]:

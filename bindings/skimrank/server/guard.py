@@ -9,9 +9,10 @@ from fastapi import HTTPException
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from skimrank_engine.allowance import TooLargeError
 from skimrank_engine.errors import OverloadedError
 
-from .errors import error_reply, too_large
+from .errors import error_reply
 from .options import ServerOptions
 
 # No public DNS record can give out these names.
@@ -44,7 +45,7 @@ class Guard:
             more = len(message.get("body", b""))
             size, self._held = size + more, self._held + more
             if size > limit:
-                raise too_large("bytes", limit)
+                raise TooLargeError("bytes", limit)
             if more and self._held > limit * _BODIES_AT_ONCE:
                 raise OverloadedError("too many large requests are pending; try again shortly")
             return message
@@ -81,7 +82,7 @@ class Guard:
         if "\n" in scope["path"]:
             raise HTTPException(400, "a path holds no control characters")
         if int(headers.get("content-length", 0)) > self._options.max_body_bytes:
-            raise too_large("bytes", self._options.max_body_bytes)
+            raise TooLargeError("bytes", self._options.max_body_bytes)
 
     def _is_own(self, host: str) -> bool:
         """A web page can point its own name at this machine and then read replies, but it cannot forge an address."""

@@ -10,7 +10,9 @@ from fastapi.routing import APIRoute
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 
-from .errors import json_reply, too_large
+from skimrank_engine.allowance import TooLargeError
+
+from .errors import json_reply
 from .requests import COUNTED
 from .service import Service
 
@@ -32,7 +34,7 @@ class _JsonRequest(Request):
             # Before validation, which would build a model for each.
             limit = service_of(self).options.max_documents
             if any(isinstance(many := body.get(name), list | dict) and len(many) > limit for name in COUNTED):
-                raise too_large("documents", limit)
+                raise HTTPException(413, str(TooLargeError("documents", limit)))
         return body
 
 

@@ -1,18 +1,15 @@
 """What the routes ask of the reranker. These methods block, and run on the threads of `Reranker.pending`."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 from fastapi import HTTPException
 from scipy.special import logit
 
-from skimrank_engine.corpus import Candidate
+from skimrank_engine.allowance import Allowance, TooLargeError
 from skimrank_engine.documents.source import Document
-from skimrank_engine.engine import Admit
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.ranking import RankOptions
 from skimrank_engine.results import Result
@@ -20,28 +17,10 @@ from skimrank_engine.results import Result
 from ..integrations.pairs import score_pairs
 from ..reranker import Reranker
 from .documents import Given, content_parts, to_document, to_query
-from .errors import too_large
 from .metrics import Metrics
 from .options import ServerOptions
 from .replies import Scored, StoredDocument
 from .requests import RerankRequest, ScoreRequest, Scoring, as_list
-
-
-class _Allowance:
-    """Stops a request at the first document that takes it over a limit, before any page is drawn."""
-
-    def __init__(self, options: ServerOptions) -> None:
-        self._options, self._pages, self._tokens = options, 0, 0
-
-    def __call__(self, candidate: Candidate) -> Candidate:
-        self._tokens += candidate.outline.length
-        for section in candidate.outline.layout.sections:
-            self._pages += len(section.sheets)
-        if self._pages > self._options.max_pages:
-            raise too_large("pages", self._options.max_pages)
-        if self._tokens > self._options.max_tokens:
-            raise too_large("tokens", self._options.max_tokens)
-        return candidate
 
 
 class Service:
@@ -77,19 +56,17 @@ class Service:
         )
         documents = None if given is None else _documents(given, request.rank_fields)
         query = to_query(request.query)
-        return self._rank(
-            request, query, documents, request.ids, options, lambda each: map(_Allowance(self.options), each)
-        )
+        return self._rank(request, query, documents, request.ids, options, self._allowance())
 
     def score(self, request: ScoreRequest) -> Scored:
         queries, documents = list(map(to_query, as_list(request.queries))), _documents(as_list(request.documents))
         if len(queries) not in (1, len(documents)):
             raise SkimrankError(f"give one query, or one for each of the {len(documents)} documents")
-        options, allowance = self._rank_options(request), _Allowance(self.options)
+        options, allowance = self._rank_options(request), self._allowance()
         warnings: set[str] = set()
 
         def rank(query: str, own: list[Document]) -> list[Result]:
-            scored = self._rank(request, query, own, None, options, partial(map, allowance))
+            scored = self._rank(request, query, own, None, options, allowance)
             warnings.update(scored.warnings)
             return scored.results
 
@@ -98,10 +75,14 @@ class Service:
         return Scored(results, sorted(warnings))
 
     def put(self, documents: Mapping[str, Document]) -> None:
-        allowance = _Allowance(self.options)
+        allowance = self._allowance()
         for id_, document in documents.items():
-            with suppress(SkimrankError):  # `index` names those that cannot be read, and stores the rest
-                allowance(self.engine.corpus.read(document, repr(id_)))
+            try:
+                self.engine.corpus.read(document, repr(id_), allowance)
+            except TooLargeError:
+                raise
+            except SkimrankError:  # `index` names those that cannot be read, and stores the rest
+                continue
         self.reranker.index(documents, instruction=self.options.instruction)
 
     def get(self, id_: str) -> StoredDocument:
@@ -137,6 +118,9 @@ class Service:
             "document_limits": per_document,
         }
 
+    def _allowance(self) -> Allowance:
+        return Allowance(self.options.max_pages, self.options.max_tokens)
+
     def _rank_options(self, request: Scoring) -> RankOptions:
         named = request.model if request.model in (self.engine.settings.adapters or {}) else None
         return RankOptions(
@@ -154,7 +138,7 @@ class Service:
         documents: Sequence[Document] | None,
         ids: Sequence[str] | None,
         options: RankOptions,
-        admit: Admit,
+        allowance: Allowance,
     ) -> Scored:
         warnings = []
         if request.max_tokens_per_query and (cut := self._cut_query(query, request.max_tokens_per_query)) != query:
@@ -162,7 +146,7 @@ class Service:
             query, warnings = cut, [f"truncated the query to {request.max_tokens_per_query} tokens"]
         if (pair_tokens := request.truncate_prompt_tokens or 0) > 0:
             options = replace(options, max_document_tokens=self._document_room(query, pair_tokens, options))
-        results = self.engine.rank(query, documents, ids, options, admit)
+        results = self.engine.rank(query, documents, ids, options, allowance)
         self.metrics.count_pairs(results)
         if truncated := [result.index for result in results if result.truncated]:
             request.check_cut(f"document {min(truncated)}")
@@ -176,8 +160,7 @@ class Service:
     def _cut_query(self, query: str, tokens: int) -> str:
         if tokens >= self.engine.model.profile.pair_tokens:  # a query that long is refused, cut or not
             return query
-        _, starts = self.engine.model.prompter.encode_with_starts(query[: self.engine.corpus.limits.characters])
-        return query[: starts[tokens]] if len(starts) > tokens else query
+        return self.engine.model.prompter.shortened(query, tokens)
 
     def _document_room(self, query: str, pair_tokens: int, options: RankOptions) -> int:
         prompt = self.engine.scorer.prompt(query, options.instruction, None)

@@ -10,10 +10,12 @@ from torch import Tensor
 
 from skimrank_kernels.sequences import Ints
 
+from ..documents.text import well_formed
 from ..errors import SkimrankError, blame
 from ..hashing import digest
 from ..settings import Order
 from .profile import Profile
+from .tokenising import PIECE, Tokens, tokenise
 
 _PLACEHOLDER = re.compile(r"\{(instruction|query)\}")
 # With less than this for the document, every document would score alike.
@@ -48,22 +50,27 @@ class Prompter:
         self.yes, self.no = (ids[0] for ids in answers)
 
     def encode(self, text: str) -> list[int]:
-        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
+        ids: list[int] = self.tokenise(text)[0].ids.tolist()
         return ids
 
-    def encode_with_starts(self, text: str) -> tuple[list[int], list[int]]:
-        """Ids, and the character at which each token starts."""
-        # The batch call releases the GIL.
-        (encoding,) = self._tokenizer.encode_batch([text], add_special_tokens=False)
-        return encoding.ids, [start for start, _ in encoding.offsets]
+    def tokenise(self, text: str, most: int | None = None) -> tuple[Tokens, bool]:
+        return tokenise(self._tokenizer, text, most)
 
-    def fill(self, template: str, **values: str) -> list[int]:
+    def shortened(self, text: str, tokens: int) -> str:
+        """Its first tokens, as text."""
+        text = well_formed(text[: tokens * _LONGEST_TOKEN + PIECE])
+        starts = self.tokenise(text, tokens)[0].starts
+        return text[: starts[tokens]] if len(starts) > tokens else text
+
+    def fill(self, template: str, most: int | None = None, **values: str) -> list[int]:
+        """With more than `most` ids, some may be missing."""
         ids = []
         for index, piece in enumerate(self._control_pattern.split(template)):
             if index % 2:
                 ids.append(self._control[piece])
             elif piece:
-                ids += self.encode(_PLACEHOLDER.sub(lambda match: values[match[1]], piece))
+                text = _PLACEHOLDER.sub(lambda match: well_formed(values[match[1]]), piece)
+                ids += self.tokenise(text, most)[0].ids.tolist()
         return ids
 
     def head(self, instruction: str | None) -> Ints:
@@ -80,13 +87,11 @@ class Prompter:
         too_long = f"the query is too long: with the prompt it may take {max(limit, 0):,} of a pair's {pair:,} tokens"
         if len(instruction) + len(query) * max(instruction.count("{query}"), 1) > limit * _LONGEST_TOKEN:
             raise SkimrankError(too_long)
-        with blame("the query or instruction is not valid Unicode", UnicodeError):
-            (query + instruction).encode()
         if self.style.question:
             instruction = (instruction if "{query}" in instruction else instruction + ' "{query}"').replace(
                 "{query}", query
             )
-        head, tail = (self.fill(side, instruction=instruction, query=query) for side in self.style.frames[order])
+        head, tail = (self.fill(side, pair, instruction=instruction, query=query) for side in self.style.frames[order])
         if (used := len(head) + len(tail)) > limit:
-            raise SkimrankError(f"{too_long}, and it takes {used:,}")
+            raise SkimrankError(too_long if used > pair else f"{too_long}, and it takes {used:,}")
         return Prompt(np.array(head, np.int64), np.array(tail, np.int64), pair - used)
