@@ -7,6 +7,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+import simulated_card
+from simulated_card import records
+
 if not torch.cuda.is_available():
     # Triton reads this when a kernel is defined, so it is set before any is imported.
     os.environ["TRITON_INTERPRET"] = "1"
@@ -17,10 +20,35 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--card", choices=simulated_card.CAPABILITIES, help="Run on a simulated card of this kind.")
+
+
+def pytest_configure(config):
+    if name := config.getoption("card"):
+        simulated_card.install(name)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
+        pytest.skip("needs a CUDA device, or --card")
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _no_objections():
+    """Some faults show only as a record, such as memory that is freed too early."""
+    records.clear()
+    yield
+    assert not records.objections
+
+
+@pytest.fixture
+def card(request):
+    """What the simulated card has seen."""
+    if not request.config.getoption("card"):
+        pytest.skip("needs --card")
+    return records
 
 
 @pytest.fixture(scope="session")
