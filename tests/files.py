@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 DATA = Path(os.environ.get("SKIMRANK_TEST_DATA", Path(__file__).parents[2] / "shared"))
+HELVETICA = "/Resources << /Font << /F << /Type /Font /Subtype /Type1 /BaseFont /Helvetica >> >> >>"
 
 
 def real_data(name):
@@ -37,12 +38,43 @@ def pdf(pages, size=(300, 200), font="Helvetica", rotate=0, encrypted=False):
     ]
     for index, text in enumerate(pages):
         lines = " ".join(f"({line}) Tj T*" for line in text.split("\n"))
-        stream = f"BT /F 14 Tf 18 TL 20 {size[1] - 34} Td {lines} ET"
+        content = f"BT /F 14 Tf 18 TL 20 {size[1] - 34} Td {lines} ET"
         objects.append(
             f"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 {size[0]} {size[1]}] /Rotate {rotate} "
             f"/Resources << /Font << /F 3 0 R >> >> /Contents {5 + 2 * index} 0 R >>"
         )
-        objects.append(f"<< /Length {len(stream)} >>\nstream\n{stream}\nendstream")
+        objects.append(stream(content))
+    return pdf_of(objects, encrypted)
+
+
+def stream(content, entries=""):
+    return f"<< {entries} /Length {len(content)} >>\nstream\n{content}\nendstream"
+
+
+def one_page_pdf(content="", size=(300, 200), annotations=(), catalogue="", objects=()):
+    """`objects` are numbered from 5, and the annotations follow them. The font /F is Helvetica."""
+    references = " ".join(f"{5 + len(objects) + index} 0 R" for index in range(len(annotations)))
+    page = f"/MediaBox [0 0 {size[0]} {size[1]}] {HELVETICA} /Contents 4 0 R /Annots [{references}]"
+    return pdf_of(
+        [
+            f"<< /Type /Catalog /Pages 2 0 R {catalogue} >>",
+            "<< /Type /Pages /Kids [3 0 R] /Count 1 >>",
+            f"<< /Type /Page /Parent 2 0 R {page} >>",
+            stream(content),
+            *objects,
+            *annotations,
+        ]
+    )
+
+
+def scanned_pdf(pages, side):
+    """Each page is a square of noise, of about 0.6 * side * side bytes."""
+    scans = [noise(side, side, seed) for seed in range(pages)]
+    return encoded(scans[0], "PDF", save_all=True, append_images=scans[1:])
+
+
+def pdf_of(objects, encrypted=False):
+    """The first object is the catalogue."""
     body, offsets = "%PDF-1.4\n", []
     for number, content in enumerate(objects, 1):
         offsets.append(len(body))

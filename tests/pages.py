@@ -13,11 +13,19 @@ def planned(document, page=QWEN):
     return source, plan_document(source, page, "pixels", Limits())
 
 
+def sheets_of(document, page=QWEN):
+    return [sheet for section in planned(document, page)[1].sections for sheet in section.sheets]
+
+
 def pages(document, page=QWEN):
     """What the model would see, as arrays."""
-    source, plan = planned(document, page)
-    sheets = [sheet for section in plan.sections for sheet in section.sheets]
-    return [np.asarray(image) for image in draw_sheets(source, sheets, page)]
+    source, _ = planned(document, page)
+    return [np.asarray(image) for image in draw_sheets(source, sheets_of(document, page), page)]
+
+
+def keeps_its_plain_key(document, page=QWEN):
+    """Whether its sheets are found in a store by their source, page and size alone."""
+    return all(not sheet.fonts and not sheet.box for sheet in sheets_of(document, page))
 
 
 def same(first, second):

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import compress, groupby
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch import Tensor
 
 from .corpus import Candidate, Corpus, Use
+from .documents import recent
 from .documents.plan import Sheet, draw_sheets
+from .documents.source import Source
 from .documents.workers import WORKERS, outcomes
 from .errors import NotFiniteError, SkimrankError, named
 from .hashing import digest
@@ -22,11 +25,18 @@ from .store.entry import Entry
 from .store.tiers import Tiers
 from .streams import ahead, batches
 
+_SENT_BYTES_PER_SHEET = 1 << 20  # less than the pixels that come back
+
 
 class Wanted(NamedTuple):
     key: str
     candidate: Candidate
     sheet: Sheet
+
+
+def _is_worth_sending(source: Source, sheets: list[Sheet]) -> bool:
+    """A long file would be copied to a worker for every batch, and a tall image decoded by every worker."""
+    return source.size <= len(sheets) * _SENT_BYTES_PER_SHEET and not any(sheet.box for sheet in sheets)
 
 
 class Encoder:
@@ -99,10 +109,7 @@ class Encoder:
         drawn: list[tuple[Wanted, Pixels]] = []
         page, spec = self._model.profile.page, self._model.description.vision
         documents = [list(items) for _, items in groupby(group, key=lambda item: item.candidate.outline.source)]
-        calls = [
-            (self._corpus.source_of(items[0].candidate), [item.sheet for item in items], page) for items in documents
-        ]
-        for items, images in zip(documents, outcomes(draw_sheets, calls, bulk), strict=True):
+        for items, images in zip(documents, self._draw(documents, bulk), strict=True):
             if isinstance(images, SkimrankError):
                 failed += [(item, named(item.candidate.name, images)) for item in items]
             else:
@@ -120,6 +127,30 @@ class Encoder:
                 failed.append((item, NotFiniteError(f"{item.candidate.name}: the vision tower's output is not finite")))
         entries = self.save([(item.candidate, entry) for item, entry in built], must_write)
         return [*failed, *zip((item for item, _ in built), entries, strict=True)]
+
+    def _draw(self, documents: list[list[Wanted]], bulk: bool) -> list[list[Image] | SkimrankError]:
+        page = self._model.profile.page
+        calls = [(self._source_for(items), [item.sheet for item in items], page) for items in documents]
+        travels = [bulk and _is_worth_sending(source, sheets) for source, sheets, _ in calls]
+        sent = iter(outcomes(draw_sheets, list(compress(calls, travels)), bulk))
+        return [
+            next(sent) if travelled else outcomes(draw_sheets, [call], False)[0]
+            for call, travelled in zip(calls, travels, strict=True)
+        ]
+
+    def _source_for(self, items: list[Wanted]) -> Source:
+        """A stored document that spans batches is read once for its request."""
+        candidate = items[0].candidate
+        sections = candidate.outline.layout.sections
+        if candidate.source or len(sections) + len(sections[0].sheets) - 1 <= len(items):
+            return self._corpus.source_of(candidate)
+
+        def read() -> tuple[Source, Candidate]:
+            # The candidate is kept too, so that no other can take its address.
+            return self._corpus.source_of(candidate), candidate
+
+        with recent.kept(str(id(candidate)), read, lambda held: held[0].size) as (source, _):
+            return source
 
     def _launch(self, sheets: Sequence[Pixels]) -> Callable[[], Sequence[Sequence[Tensor]]]:
         """For each sheet: whether it is finite, its values and, in int8, their scales."""

@@ -33,3 +33,7 @@ class Result:
     @property
     def page(self) -> int | None:
         return self.parts[self.best_part].page
+
+    @property
+    def box(self) -> Box | None:
+        return self.parts[self.best_part].box

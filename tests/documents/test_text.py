@@ -122,3 +122,41 @@ def test_a_font_installed_later_is_used(load, font_path, tmp_path):
     load(text_as="pixels", store=store).index({"a": "东京"})
     font_path(font.parent)
     assert load(text_as="pixels", store=store).score("where?", ids=["a"]) == want
+
+
+@pytest.mark.parametrize(
+    ("rare", "drawn"),
+    [
+        ("✅", "[white heavy check mark]"),
+        ("❤\ufe0f", "[heavy black heart]"),
+        ("\uf0b7", "[U+F0B7]"),
+        ("东", "[cjk unified ideograph-4e1c]"),
+        ("𝐀", "A"),
+        ("a\u20dd", "a[combining enclosing circle]"),
+    ],
+)
+def test_a_rare_character_with_no_font_is_spelled_out(font_path, tmp_path, rare, drawn):
+    font_path(tmp_path)
+    text = f"The ferry leaves on time {rare} today"
+    _, plan = planned(text)
+    assert (plan.text_as, plan.uses_installed_fonts, len(plan.warnings)) == ("pixels", True, 1)
+    (line,) = lines(text, 16, 896)
+    assert "".join(run.text for run in line.runs) == text.replace(rare, drawn)
+    assert not same(pages(text), pages(text.replace(rare, "")))
+
+
+def test_offsets_refer_to_the_users_text_and_a_page_with_names_is_set_alone(font_path, tmp_path):
+    font_path(tmp_path)
+    text = " ".join(f"item{number}{'✅' * (number % 9)}" for number in range(120))
+    sheets = planned(text, SMOL)[1].sections[0].sheets
+    assert len(sheets) > 2
+    assert "".join(text[sheet.start : sheet.end] for sheet in sheets).replace(" ", "") == text.replace(" ", "")
+    alone = [line.runs for sheet in sheets for line in lines(text[sheet.start : sheet.end], 16, 512)]
+    assert alone == [line.runs for line in lines(text, 16, 512)]
+    assert all(sum(run.width for run in runs) <= 512 for runs in alone)
+
+
+def test_a_passage_in_a_script_with_no_font_is_not_spelled_out(font_path, tmp_path):
+    font_path(tmp_path)
+    assert planned(TEXT * 9 + "渡轮每二十分钟从二号码头出发，单程票价四欧元")[1].text_as == "tokens"
+    assert planned("✅🎉")[1].text_as == "pixels"

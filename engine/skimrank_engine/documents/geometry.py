@@ -1,11 +1,25 @@
 """The sizes at which a model looks at pages."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 Size: TypeAlias = tuple[int, int]  # width, height
 Box: TypeAlias = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the page's sides
+
+# A page is cut into windows if it is longer than any paper, photo or phone screen, and they show it enough larger.
+_LONGEST_WHOLE = 3
+_LEAST_GAIN = 1.25
+_OVERLAP = 1 / 8  # of a window, so that a line on the boundary of two is whole in one
+_PIXELS_PER_POINT = 3  # a PDF's small print gains nothing from more
+
+
+class View(NamedTuple):
+    """A page or a window of it, and the size that it is drawn at."""
+
+    size: Size
+    box: Box | None = None
 
 
 @dataclass(frozen=True)
@@ -39,10 +53,39 @@ class PageFormat:
         scale = 2 * math.sqrt(self.max_pixels / (width * height))
         return self.fit_image(width * scale, height * scale)
 
+    def image_views(self, width: float, height: float) -> Iterator[View]:
+        return self._views(width, height, self.fit_image(width, height))
+
+    def page_views(self, width: float, height: float) -> Iterator[View]:
+        return self._views(width * _PIXELS_PER_POINT, height * _PIXELS_PER_POINT, self.fit_page(width, height))
+
+    def _views(self, width: float, height: float, whole: Size) -> Iterator[View]:
+        """Windows span the short side and take the whole budget. They never enlarge the page."""
+        short, long = sorted((width, height))
+        unit = self.tile or self.cell
+        units = self.max_pixels // unit**2
+        across = min(short, math.isqrt(units) * unit)
+        length = long * across / short  # of the page, at the windows' scale
+        breadth = max(round(across), 1) if self.tile else max(round(across / unit), 1) * unit
+        along = units // math.ceil(breadth / unit) * unit
+        if long <= _LONGEST_WHOLE * short or length <= _LEAST_GAIN * max(*whole, along):
+            yield View(whole)
+            return
+        steps = math.ceil((length - along) / (along * (1 - _OVERLAP)))
+        for step in range(steps + 1):
+            # On whole pixels, so that a window at the page's own scale is not blurred.
+            offset = round((length - along) * step / steps)
+            start = offset / length
+            end = 1.0 if step == steps else min((offset + along) / length, 1.0)
+            if height > width:
+                yield View((breadth, along), (0.0, start, 1.0, end))
+            else:
+                yield View((along, breadth), (start, 0.0, end, 1.0))
+
     def _fit_cells(self, width: float, height: float) -> Size:
-        """Qwen's rule, carried on past the aspect ratio of 200 at which its processor gives up."""
+        """The rule of qwen-vl-utils, carried on past the aspect ratio of 200 at which it gives up."""
         cell, sides = self.cell, (width, height)
-        cells = [round(side / cell) for side in sides]
+        cells = [max(round(side / cell), 1) for side in sides]
         if math.prod(cells) * cell**2 > self.max_pixels or width * height > 2 * self.max_pixels:
             shrink = math.sqrt(width * height / self.max_pixels)
             cells = [math.floor(side / shrink / cell) for side in sides]

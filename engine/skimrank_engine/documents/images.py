@@ -1,91 +1,202 @@
-"""Images as a viewer shows them: upright, in sRGB, over white."""
+"""Image files: opening them, finding their pages, and making one of a caller's image."""
 
 import io
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
 
-import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from ..errors import SkimrankError, blame
+from ..extras import require
+from . import jpeg, viewing
+from .geometry import View
+
+CheckLimit: TypeAlias = Callable[[Literal["bytes", "pages", "pixels"], int], None]
 
 # Pillow knows more formats, but some of them run outside programs on the file.
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP", "PPM", "AVIF")
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".webp", ".gif", ".bmp", ".ppm", ".pgm", ".avif")
+_PILLOW_SUFFIXES = ".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".webp", ".gif", ".bmp", ".ppm", ".pgm", ".avif"
+SUFFIXES = (*_PILLOW_SUFFIXES, ".heic", ".heif", ".hif")
+
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_THUMBNAIL_OR_MASK = 0b101  # in a TIFF frame's NewSubfileType
+
+
+class Page(NamedTuple):
+    frame: int
+    size: tuple[float, float]  # upright, in square pixels
+    treatment: list[object]
 
 
 @contextmanager
 def decoding() -> Iterator[None]:
     # Pillow's plugins report damage with nearly any exception type.
-    with blame("unreadable image", Exception):
+    try:
         yield
+    except SkimrankError:
+        raise
+    except Exception:
+        with blame("unreadable image", Exception):
+            raise
 
 
 def open_image(data: bytes) -> Image.Image:
     """Reads the header only."""
-    try:
-        return Image.open(io.BytesIO(data), formats=FORMATS)
-    except UnidentifiedImageError as error:
-        raise SkimrankError(f"not a PDF, nor an image in one of {', '.join(FORMATS)}") from error
-    except Exception:
+    with decoding():
+        try:
+            return Image.open(io.BytesIO(data), formats=FORMATS)
+        except UnidentifiedImageError as error:
+            if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS:
+                return _open_heif(data)
+            raise SkimrankError(f"not a PDF, nor an image in one of {', '.join(FORMATS)}, HEIC") from error
+
+
+def _open_heif(data: bytes) -> Image.Image:
+    with blame("a HEIC photo needs a decoder", SkimrankError):
+        require("heic", "pillow_heif")
+    from pillow_heif import HeifImageFile
+
+    # Its opener stays unregistered, which would change what the caller's own `Image.open` accepts.
+    Image.register_mime(HeifImageFile.format, "image/heif")
+    return HeifImageFile(io.BytesIO(data))
+
+
+class ImageFile:
+    """It keeps its place among the frames, and the last one decoded, so that no work is done twice."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._image = open_image(data)
+        self._decoded: dict[int, Image.Image] = {}
+
+    @property
+    def held_bytes(self) -> int:
+        return len(self._data) + sum(4 * image.width * image.height for image in self._decoded.values())
+
+    def pages(self, check_limit: CheckLimit) -> Iterator[Page]:
+        """A TIFF's frames, but for thumbnails and masks. Other formats' frames are animation or thumbnails."""
         with decoding():
+            first_has_profile = "icc_profile" in self._image.info
+            for frame in self._page_frames(check_limit):
+                image = self._turn_to(frame)
+                check_limit("pixels", image.width * image.height)
+                size = viewing.viewed_size(image)
+                treatment = viewing.treatment(image)
+                if first_has_profile and "icc_profile" not in image.info:
+                    treatment.append("no profile")
+                yield Page(frame, size, treatment)
+
+    def draw(self, frame: int, view: View) -> Image.Image:
+        with decoding():
+            whole = self.viewed(frame)
+            left, top, right, bottom = view.box or (0, 0, 1, 1)
+            region = left * whole.width, top * whole.height, right * whole.width, bottom * whole.height
+            return whole.resize(view.size, Image.Resampling.BICUBIC, region)
+
+    def viewed(self, frame: int) -> Image.Image:
+        if frame not in self._decoded:
+            self._decoded = {frame: viewing.as_viewed(self._loaded(frame))}
+        return self._decoded[frame]
+
+    def stretched(self, frame: int) -> tuple[Image.Image, float]:
+        return self.viewed(frame), viewing.pixel_height(self._turn_to(frame))
+
+    def _loaded(self, frame: int) -> Image.Image:
+        # Only a TIFF has more pages to give. Any other is opened anew, so that its raw pixels are not kept too.
+        image = self._turn_to(frame) if self._image.format == "TIFF" else open_image(self._data)
+        try:
+            image.load()
+        except OSError:
+            if image.format == "JPEG" and (whole := jpeg.without_end_marker(self._data)):
+                return whole
+            # After a failure Pillow may call the frame loaded.
+            self._image = open_image(self._data)
             raise
+        return image
+
+    def _page_frames(self, check_limit: CheckLimit) -> list[int]:
+        if not isinstance(image := self._image, TiffImagePlugin.TiffImageFile):
+            return [0]
+        check_limit("pages", image.n_frames)
+        frames = []
+        for frame in range(image.n_frames):
+            image.seek(frame)
+            if not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL_OR_MASK:
+                frames.append(frame)
+        return frames or list(range(image.n_frames))
+
+    def _turn_to(self, frame: int) -> Image.Image:
+        if isinstance(image := self._image, TiffImagePlugin.TiffImageFile):
+            image.seek(frame)
+            # Pillow leaves an earlier frame's profile in place.
+            if TiffImagePlugin.ICCPROFILE not in image.tag_v2:
+                image.info.pop("icc_profile", None)
+        return image
 
 
-def file_bytes(image: Image.Image, check_limit: Callable[[Literal["pages", "pixels"], int], None]) -> bytes:
-    """An image that a caller has opened or made, as a file that can be hashed and stored."""
+def file_bytes(image: Image.Image, check_limit: CheckLimit) -> bytes:
+    """An image that a caller has opened or made, as a file that can be hashed and stored. It stays on its frame."""
     check_limit("pixels", image.width * image.height)
+    with decoding():
+        if image.format == "TIFF" and getattr(image, "is_animated", False):
+            return _all_frames(image, check_limit)
+        try:
+            viewed = viewing.as_viewed(image)
+        except OSError:
+            if image.format != "JPEG":
+                raise
+            return _opened_file(image, check_limit)  # it may lack only its end marker
+        if (stretch := viewing.pixel_height(image)) != 1:
+            return _as_tiff([(viewed, stretch)], check_limit)
+        raw = io.BytesIO()
+        viewed.save(raw, "PPM")
+        return raw.getvalue()
+
+
+def _all_frames(image: Image.Image, check_limit: CheckLimit) -> bytes:
+    """The TIFF itself, unless the caller has changed the frame that it is on."""
+    data = _opened_file(image, check_limit)
+    file = ImageFile(data)
+    pages = list(file.pages(check_limit))
+    current = viewing.as_viewed(image)
+    saved = file.viewed(image.tell())
+    if current.size == saved.size and current.tobytes() == saved.tobytes():
+        return data
+    frames = (
+        (current, viewing.pixel_height(image)) if page.frame == image.tell() else file.stretched(page.frame)
+        for page in pages
+    )
+    return _as_tiff(frames, check_limit)
+
+
+def _opened_file(image: Image.Image, check_limit: CheckLimit) -> bytes:
+    # Once a frame is loaded, only `_fp` holds the file.
+    stream = getattr(image, "fp", None) or getattr(image, "_fp", None)
+    try:
+        position = stream.tell()  # type: ignore[union-attr]
+    except (AttributeError, ValueError):
+        if not (name := getattr(image, "filename", "")):
+            raise SkimrankError("the image's file is closed; pass its bytes, or `image.copy()` for one page") from None
+        check_limit("bytes", Path(name).stat().st_size)
+        return Path(name).read_bytes()
+    assert stream
+    try:
+        stream.seek(0, io.SEEK_END)
+        check_limit("bytes", stream.tell())
+        stream.seek(0)
+        return bytes(stream.read())
+    finally:
+        stream.seek(position)
+
+
+def _as_tiff(frames: Iterable[tuple[Image.Image, float]], check_limit: CheckLimit) -> bytes:
+    """Each frame comes with the height of its pixels."""
     raw = io.BytesIO()
-    with decoding():
-        as_viewed(image).save(raw, "PPM")
+    with TiffImagePlugin.AppendingTiffWriter(raw) as writer:
+        for viewed, stretch in frames:
+            viewed.save(writer, "TIFF", dpi=(stretch, 1), compression="tiff_adobe_deflate", icc_profile=None)
+            writer.newFrame()
+            check_limit("bytes", raw.tell())
     return raw.getvalue()
-
-
-def page_count(image: Image.Image) -> int:
-    """A TIFF's frames are pages. Other formats' are animation or thumbnails."""
-    with decoding():
-        return getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
-
-
-def turn_to(image: Image.Image, page: int) -> Image.Image:
-    with decoding():
-        image.seek(page)
-    return image
-
-
-def viewed_size(image: Image.Image) -> tuple[int, int]:
-    with decoding():
-        # Pillow already reports a TIFF's size upright.
-        sideways = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return (image.height, image.width) if sideways else image.size
-
-
-def as_viewed(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
-    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
-    colours = _to_srgb(image)
-    return colours if alpha is None else Image.composite(colours, Image.new("RGB", image.size, "white"), alpha)
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """`convert` would clip deep greys at 255 instead of scaling them."""
-    values = np.nan_to_num(np.asarray(image, np.float32))
-    ranges = [65535] if image.mode.startswith("I;16") else [1, 255, 65535] if image.mode == "F" else [255, 65535]
-    brightest = values.max()
-    white = next((top for top in ranges if brightest <= top), brightest)
-    return Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
-
-
-def _to_srgb(image: Image.Image) -> Image.Image:
-    profile = image.info.get("icc_profile")
-    if image.mode not in ("RGB", "CMYK", "L"):
-        image = image.convert("RGBA").convert("RGB")
-    if profile:
-        # Viewers ignore a profile that is damaged or is for another colour space.
-        with suppress(ImageCms.PyCMSError):
-            srgb = ImageCms.createProfile("sRGB")
-            image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
-    return image.convert("RGB")

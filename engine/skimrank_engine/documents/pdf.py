@@ -2,72 +2,140 @@
 
 import ctypes
 import re
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
 
 from PIL import Image
 
-from ..errors import SkimrankError, blame
-from .geometry import Size
+from ..errors import SkimrankError, blame, listed
+from . import recent
+from .annotations import annotations
+from .geometry import View
+from .pdf_file import PdfFile, pdfium_turn
 from .source import Limits
 
 # PDFium carries its own copies of the standard fonts, and maps these common names to them.
 _BUILT_IN = re.compile(r"Arial(?!Unicode)|Courier|Helvetica|Symbol|Times|ZapfDingbats")
 
 
-def survey(data: bytes, limits: Limits) -> tuple[list[tuple[float, float]], list[str]]:
-    """Each page's size in points, after rotation, and the fonts that the file uses without embedding them."""
-    sizes, absent = [], set()
-    with _opened(data) as document:
-        limits.check("pages", len(document))
-        for page in document:
-            sizes.append(page.get_size())
-            absent |= _absent_fonts(page)
-            page.close()
-    return sizes, sorted(name for name in absent if not _BUILT_IN.match(name.replace(" ", "")))
+class Page(NamedTuple):
+    size: tuple[float, float]  # in points, after rotation
+    mended: bool
+    lacks_fonts: bool = False  # its file uses some without embedding them
 
 
-def text_layer(data: bytes, pages: int) -> str:
-    with _opened(data) as document:
-        return "\n".join(document[index].get_textpage().get_text_range() for index in range(min(pages, len(document))))
+class Survey(NamedTuple):
+    pages: list[Page]
+    warnings: list[str]
 
 
-def rasterise(data: bytes, pages: Sequence[tuple[int, Size]]) -> list[Image.Image]:
-    """Draws each page straight at the given size, so a huge page allocates no more than a small one."""
-    import pypdfium2 as pdfium
+class _Pages:
+    """A PDF's own pages and, if it is a portfolio, then those of the PDFs inside it."""
 
-    drawn = []
-    with _opened(data) as document:
-        document.init_forms()
-        for index, (width, height) in pages:
-            page = document[index]
-            bitmap = pdfium.PdfBitmap.new_native(width, height, pdfium.raw.FPDFBitmap_BGRx)
-            bitmap.fill_rect((255, 255, 255, 255), 0, 0, width, height)
-            placement = bitmap, page, 0, 0, width, height, 0, pdfium.raw.FPDF_ANNOT
-            pdfium.raw.FPDF_RenderPageBitmap(*placement)
-            if document.formenv:
-                pdfium.raw.FPDF_FFLDraw(document.formenv, *placement)
-            drawn.append(bitmap.to_pil().convert("RGB"))
-            page.close()
-    return drawn
+    def __init__(self, data: bytes, limits: Limits | None = None) -> None:
+        self.files: list[PdfFile] = []
+        self.unread: list[str] = []  # the names of other attachments
+        self.close = weakref.finalize(self, _close, self.files)
+        self.close.atexit = False  # by then PDFium may be gone
+        with pdfium_turn():
+            self._add(data)
+            cover = self.files[0]
+            is_portfolio = cover.is_portfolio()
+            for index in range(cover.document.count_attachments()):
+                attachment = cover.document.get_attachment(index)
+                name = attachment.get_name()
+                if is_portfolio and name.lower().endswith(".pdf"):
+                    with blame(repr(name), SkimrankError), pdfium_turn():
+                        self._add(bytes(attachment.get_data()))
+                        if limits:
+                            limits.check("bytes", self.size - cover.size)
+                else:
+                    self.unread.append(name)
+            for inner in (file.document for file in self.files[1:]):
+                self.unread += [inner.get_attachment(index).get_name() for index in range(inner.count_attachments())]
+            if is_portfolio and len(self.files) == 1:
+                raise SkimrankError(f"the PDF is a portfolio with no PDF inside; extract {listed(self.unread)}")
+            if limits:
+                limits.check("pages", sum(len(file.document) for file in self.files))
+            self.places = [(file, number) for file in self.files for number in range(len(file.document))]
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    def _add(self, data: bytes) -> None:
+        self.files.append(file := PdfFile(data))
+        if file.is_placeholder_for_xfa():
+            raise SkimrankError("the PDF is a dynamic XFA form, with no pages of its own; print it to a plain PDF")
+
+
+def _close(files: list[PdfFile]) -> None:
+    with pdfium_turn():
+        for file in files:
+            file.close()
 
 
 @contextmanager
-def _opened(data: bytes) -> Iterator[Any]:
-    import pypdfium2 as pdfium
+def _opened(data: bytes, limits: Limits | None = None) -> Iterator[_Pages]:
+    with pdfium_turn(), closing(_Pages(data, limits)) as opened:
+        yield opened
 
-    with blame("unreadable PDF", pdfium.PdfiumError):
-        try:
-            document = pdfium.PdfDocument(data)
-        except pdfium.PdfiumError as error:
-            if error.err_code == pdfium.raw.FPDF_ERR_PASSWORD:
-                raise SkimrankError("the PDF is encrypted and needs a password") from error
-            raise
-        try:
-            yield document
-        finally:
-            document.close()
+
+def survey(data: bytes, limits: Limits) -> Survey:
+    from pypdfium2 import raw
+
+    pages: list[Page] = []
+    absent: set[str] = set()
+    pinned = 0
+    with _opened(data, limits) as opened:
+        for file in opened.files:
+            own = []
+            names: set[str] = set()
+            for number in range(len(file.document)):
+                page = file.page(number)
+                own.append(Page(page.get_size(), file.mended))
+                names |= {name for name in _absent_fonts(page) if not _BUILT_IN.match(name.replace(" ", ""))}
+                pinned += len(list(annotations(page, raw.FPDF_ANNOT_FILEATTACHMENT)))
+            pages += [page._replace(lacks_fonts=bool(names)) for page in own]
+            absent |= names
+    if not pages or min(min(page.size) for page in pages) <= 0:
+        raise SkimrankError("the PDF has no pages, or a page with no area")
+    warnings = []
+    if absent:
+        warnings.append(f"the PDF does not embed {', '.join(sorted(absent))}; text in those fonts may be drawn wrongly")
+    if opened.unread:
+        warnings.append(f"files attached to the PDF were not read: {listed(opened.unread)}")
+    if pinned:
+        warnings.append(f"files attached to the PDF's pages were not read: {pinned}")
+    return Survey(pages, warnings)
+
+
+def text_layer(data: bytes, pages: int) -> str:
+    with _opened(data) as opened:
+        return "\n".join(file.page(number).get_textpage().get_text_range() for file, number in opened.places[:pages])
+
+
+class _NotOpenError(Exception):
+    pass
+
+
+def rasterise(key: str, data: bytes | None, views: Sequence[tuple[int, View]]) -> list[Image.Image]:
+    """The file stays open under `key` for a while. Gives nothing if it is not open and there is no `data`."""
+
+    def open_file() -> _Pages:
+        if data is None:
+            raise _NotOpenError
+        return _Pages(data)
+
+    try:
+        # PDFium copies each stream that it reads.
+        with recent.kept(key, open_file, lambda opened: 2 * opened.size) as opened, pdfium_turn():
+            places = [(*opened.places[index], view) for index, view in views]
+            return [file.draw(number, view) for file, number, view in places]
+    except _NotOpenError:
+        return []
 
 
 def _absent_fonts(page: Any) -> set[str]:

@@ -1,28 +1,31 @@
 """Which pages a document has, and at what size, found without drawing any; and then drawing them."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 from PIL import Image
 
-from ..errors import SkimrankError
 from ..hashing import digest
 from ..settings import TextAs
 from ..streams import batches
-from . import fonts, images, pdf
+from . import fonts, images, pdf, recent
 from .drawing import draw_text
-from .geometry import Box, PageFormat, Size
+from .geometry import Box, PageFormat, Size, View
 from .source import Limits, Source
-from .typesetting import MissingGlyphError, is_blank, lines
+from .typesetting import is_blank, lines, script_without_font
 from .workers import in_worker
 
 # Raise it when a document would be planned otherwise. Stored layouts are then made again from their sources.
-PLANNER = 1
+PLANNER = 2
+
+_LONG_TEXT_BYTES = 64 << 10
 
 
 class Sheet(NamedTuple):
-    """One raster: an image, a PDF page, or a page of rendered text. With the source, it is enough to draw it."""
+    """One raster: an image, a PDF page, a window of either, or a page of text. With the source, it can be drawn."""
 
     item: int
     page: int
@@ -30,12 +33,16 @@ class Sheet(NamedTuple):
     height: int
     start: int | None = None  # the characters of rendered text
     end: int | None = None
-    fonts: str = ""  # a digest of the fonts that it depends on
+    fonts: str = ""  # a digest of the fonts, and whatever else its pixels depend on
     box: Box | None = None  # the part of the page that it shows; None is all
 
     @property
     def size(self) -> Size:
         return self.width, self.height
+
+    @property
+    def view(self) -> View:
+        return View(self.size, self.box)
 
     def key(self, source: str) -> str:
         """Stored visual tokens are found by it, so a whole page's must never change."""
@@ -44,7 +51,7 @@ class Sheet(NamedTuple):
 
 @dataclass
 class Section:
-    """What is read together: one page of a paged file, or all of a document's loose text and images."""
+    """What is read together: a page of a paged file, a window of a long page, or all the loose text and images."""
 
     sheets: list[Sheet]
     text: str = ""  # goes in as tokens
@@ -66,13 +73,15 @@ def plan_document(source: Source, page: PageFormat, text_as: TextAs, limits: Lim
         if item.kind == "text":
             continue
         if item.kind == "pdf":
-            sheets = _pdf_sheets(plan, index, item.data, page, limits)
+            sections = _pdf_sections(plan, index, item.data, page, limits)
         else:
-            sheets = _image_sheets(index, item.data, page, limits)
-        if item.kind == "image" and len(sheets) == 1:
-            loose.sheets += sheets
-        else:
-            plan.sections += [Section([sheet], item=index, page=sheet.page + 1) for sheet in sheets]
+            sections = _image_sections(index, item.data, page, limits)
+        for section in sections:
+            if section.page is None and section.sheets[0].box is None:
+                loose.sheets += section.sheets
+            else:
+                plan.sections.append(section)
+            limits.check("pages", len(loose.sheets) + len(plan.sections))
     if not all(is_blank(item.text) for item in source.items if item.kind == "text"):
         _add_text(plan, loose, source, page, text_as, limits)
     if loose.sheets or loose.text or not plan.sections:
@@ -91,72 +100,94 @@ def searchable_text(source: Source, pdf_pages: int) -> str:
     return "\n".join([joined_text(source), *layers])
 
 
-def _pdf_sheets(plan: Plan, index: int, data: bytes, page: PageFormat, limits: Limits) -> list[Sheet]:
-    sizes, absent = in_worker(pdf.survey, data, limits)
-    if not sizes or min(map(min, sizes)) <= 0:
-        raise SkimrankError("the PDF has no pages, or a page with no area")
-    if absent:
-        plan.uses_installed_fonts = True
-        plan.warnings.append(f"the PDF does not embed {', '.join(absent)}; text in those fonts may be drawn wrongly")
-    installed = fonts.installed_digest() if absent else ""
-    return [Sheet(index, number, *page.fit_page(*size), fonts=installed) for number, size in enumerate(sizes)]
+def _pdf_sections(plan: Plan, index: int, data: bytes, page: PageFormat, limits: Limits) -> Iterator[Section]:
+    survey = in_worker(pdf.survey, data, limits)
+    plan.warnings += survey.warnings
+    plan.uses_installed_fonts |= any(found.lacks_fonts for found in survey.pages)
+    for number, found in enumerate(survey.pages):
+        drawn_with = fonts.installed_digest() if found.lacks_fonts else ""
+        if found.mended:
+            drawn_with = digest(drawn_with, "mended")
+        for size, box in page.page_views(*found.size):
+            yield Section([Sheet(index, number, *size, fonts=drawn_with, box=box)], item=index, page=number + 1)
 
 
-def _image_sheets(index: int, data: bytes, page: PageFormat, limits: Limits) -> list[Sheet]:
-    image, sheets = images.open_image(data), []
-    limits.check("pages", count := images.page_count(image))
-    for number in range(count):
-        images.turn_to(image, number)
-        limits.check("pixels", image.width * image.height)
-        sheets.append(Sheet(index, number, *page.fit_image(*images.viewed_size(image))))
-    return sheets
+def _image_sections(index: int, data: bytes, page: PageFormat, limits: Limits) -> Iterator[Section]:
+    pages = list(images.ImageFile(data).pages(limits.check))
+    for number, found in enumerate(pages, 1):
+        drawn_with = digest(found.treatment) if found.treatment else ""
+        for size, box in page.image_views(*found.size):
+            sheet = Sheet(index, found.frame, *size, fonts=drawn_with, box=box)
+            yield Section([sheet], item=index, page=number if len(pages) > 1 else None)
 
 
 def _add_text(plan: Plan, loose: Section, source: Source, page: PageFormat, text_as: TextAs, limits: Limits) -> None:
     text, plan.text_as = joined_text(source), text_as
-    if text_as == "pixels":
-        try:
-            loose.sheets += _text_sheets(plan, text, page, limits)
-            return
-        except MissingGlyphError as error:
-            codes = " ".join(f"U+{ord(character):04X}" for character in error.args[0][:8])
-            plan.warnings.append(f"no installed font can draw {codes}, so the text went in as tokens")
-            plan.text_as, plan.uses_installed_fonts = "tokens", True
-    loose.text = text
+    if text_as == "pixels" and (letters := script_without_font(text)):
+        plan.warnings.append(f"no installed font can draw {_codes(letters)}, so the text went in as tokens")
+        plan.text_as, plan.uses_installed_fonts = "tokens", True
+    if plan.text_as == "pixels":
+        loose.sheets += _text_sheets(plan, text, page, limits)
+    else:
+        loose.text = text
 
 
 def _text_sheets(plan: Plan, text: str, page: PageFormat, limits: Limits) -> list[Sheet]:
     sheets: list[Sheet] = []
+    missing: set[str] = set()
     for typeset in batches(lines(text, page.font_pixels, page.text_side), lambda _: page.line_height, page.text_side):
         limits.check("pages", len(sheets) + 1)
-        used = {(run.font, run.shaped) for line in typeset for run in line.runs}
-        plan.uses_installed_fonts |= used != {(fonts.ROBOTO, False)}
+        runs = [run for line in typeset for run in line.runs]
+        used = {(run.font, run.shaped) for run in runs}
+        stand_ins = [run for run in runs if run.stands_for]
+        missing.update(run.stands_for for run in stand_ins if run.text != run.stands_for)
+        plan.uses_installed_fonts |= used != {(fonts.ROBOTO, False)} or bool(stand_ins)
         faces = sorted((fonts.file_digest(font), shaped) for font, shaped in used)
-        drawn_with = digest(faces, page.font_pixels, page.line_height)
+        drawn_with = digest(faces, page.font_pixels, page.line_height, *(run.text for run in stand_ins))
         size = page.canvas((page.text_side, len(typeset) * page.line_height))
         sheets.append(Sheet(0, len(sheets), *size, typeset[0].start, typeset[-1].end, drawn_with))
+    if missing:
+        plan.warnings.append(f"no installed font can draw {_codes(sorted(missing))}, so each was spelled out")
     return sheets
 
 
+def _codes(characters: Sequence[str]) -> str:
+    return " ".join(f"U+{ord(character):04X}" for character in characters[:8])
+
+
 def draw_sheets(source: Source, sheets: Sequence[Sheet], page: PageFormat) -> list[Image.Image]:
-    """Each sheet as the model sees it, padded to its canvas."""
-    drawn: dict[Sheet, Image.Image] = {}
-    text = joined_text(source)
-    for sheet in sheets:
-        if sheet in drawn:
-            continue
-        item = source.items[sheet.item]
-        if sheet.start is not None:
-            drawn[sheet] = draw_text(text[sheet.start : sheet.end], sheet.size, page)
-        elif item.kind == "pdf":
-            siblings = [other for other in sheets if other.item == sheet.item and other.start is None]
-            rasters = in_worker(pdf.rasterise, item.data, [(other.page, other.size) for other in siblings])
-            drawn.update(zip(siblings, rasters, strict=True))
+    """Each sheet as the model sees it, padded to its canvas. The cost does not depend on the document's length."""
+    drawn: list[Image.Image] = []
+    for item, group in groupby(sheets, key=lambda sheet: sheet.item if sheet.start is None else None):
+        siblings = list(group)
+        if item is None:
+            text = _kept_text(source)
+            drawn += [draw_text(text[sheet.start : sheet.end], sheet.size, page) for sheet in siblings]
         else:
-            image = images.turn_to(images.open_image(item.data), sheet.page)
-            with images.decoding():
-                drawn[sheet] = images.as_viewed(image).resize(sheet.size, Image.Resampling.BICUBIC)
-    return [_padded(drawn[sheet], page.canvas(sheet.size)) for sheet in sheets]
+            draw = _draw_pdf if source.items[item].kind == "pdf" else _draw_image
+            drawn += draw(f"{source.key}/{item}", source.items[item].data, siblings)
+    return [_padded(image, page.canvas(image.size)) for image in drawn]
+
+
+def _kept_text(source: Source) -> str:
+    if source.size < _LONG_TEXT_BYTES:
+        return joined_text(source)
+    with recent.kept(f"{source.key}/text", lambda: joined_text(source), sys.getsizeof) as text:
+        return text
+
+
+def _draw_pdf(key: str, data: bytes, sheets: list[Sheet]) -> list[Image.Image]:
+    wanted = [(sheet.page, sheet.view) for sheet in sheets]
+    # The file goes only to a worker that does not have it open.
+    return in_worker(pdf.rasterise, key, None, wanted) or in_worker(pdf.rasterise, key, data, wanted)
+
+
+def _draw_image(key: str, data: bytes, sheets: list[Sheet]) -> list[Image.Image]:
+    first = sheets[0]
+    if len(sheets) == 1 and not first.page and not first.box:
+        return [images.ImageFile(data).draw(0, first.view)]
+    with recent.kept(key, lambda: images.ImageFile(data), lambda file: file.held_bytes) as file:
+        return [file.draw(sheet.page, sheet.view) for sheet in sheets]
 
 
 def _padded(image: Image.Image, size: Size) -> Image.Image:

@@ -1,8 +1,10 @@
 """Breaking text into lines and pages. A line depends only on where it starts, so a page can be set again alone."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,10 +16,12 @@ _IDEOGRAPH = r"\p{Han}\p{Hiragana}\p{Katakana}"
 # Chinese and Japanese have no spaces, and may break anywhere. The cap keeps a long unbroken run linear.
 _WORD = regex.compile(rf"([\s\p{{Cc}}]*+)((?=[{_IDEOGRAPH}])\X|[^\s\p{{Cc}}{_IDEOGRAPH}]{{1,400}})")
 _CLUSTER = regex.compile(r"\X")
+_SCRIPT_LETTER = regex.compile(r"(?![\p{Common}\p{Inherited}])[\p{L}\p{M}]")
 
-
-class MissingGlyphError(Exception):
-    """No installed font can draw the character that is this error's argument."""
+# Past either, letters with no font are the text's script, which their names would not convey.
+_RARE_SHARE = 0.1
+_RARE_LETTERS = 16
+_MOST_NAMES = 8  # for one cluster, which may pile up any number of marks
 
 
 class Run(NamedTuple):
@@ -27,6 +31,7 @@ class Run(NamedTuple):
     font: Path
     shaped: bool
     width: float
+    stands_for: str = ""  # characters that no font has
 
 
 class Line(NamedTuple):
@@ -67,6 +72,18 @@ def is_blank(text: str) -> bool:
     return not _WORD.match(text)
 
 
+def script_without_font(text: str) -> str:
+    """Some of the text's letters that no font has, or none if they are rare enough to be drawn as their names."""
+    if text.isascii():
+        return ""
+    counts = Counter(unicodedata.normalize("NFC", text))
+    missing = (letter for letter in counts if _SCRIPT_LETTER.match(letter) and not _font_for(letter))
+    letters = "".join(islice(missing, _RARE_LETTERS + 1))
+    printed = sum(count for character, count in counts.items() if not character.isspace())
+    is_rare = len(letters) <= _RARE_LETTERS and sum(map(counts.__getitem__, letters)) <= _RARE_SHARE * printed
+    return "" if is_rare else letters
+
+
 def _fitting_start(word: str, pixels: float, width: int) -> str:
     clusters = _CLUSTER.findall(word)
     used, count = 0.0, 0
@@ -82,25 +99,43 @@ def _fitting_start(word: str, pixels: float, width: int) -> str:
 def _shape(word: str, pixels: float) -> tuple[tuple[Run, ...], float]:
     runs = []
     for text, font in _split_by_font(unicodedata.normalize("NFC", word)):
-        # Without the shaper, letters are spaced more evenly at this size, and alike on every system.
-        shaped = fonts.SHAPING and (font != fonts.ROBOTO or any(map(unicodedata.combining, text)))
-        text = text if shaped else fonts.INVISIBLE.sub("", text)
-        runs.append(Run(text, font, shaped, fonts.load(font, pixels, shaped).getlength(text)))
+        runs += [_run(text, font, pixels)] if font else _stand_ins(text, pixels)
     return tuple(runs), sum(run.width for run in runs)
 
 
-def _split_by_font(word: str) -> list[tuple[str, Path]]:
+def _run(text: str, font: Path, pixels: float, stands_for: str = "") -> Run:
+    # Without the shaper, letters are spaced more evenly at this size, and alike on every system.
+    shaped = fonts.SHAPING and (font != fonts.ROBOTO or any(map(unicodedata.combining, text)))
+    text = text if shaped else fonts.INVISIBLE.sub("", text)
+    return Run(text, font, shaped, fonts.load(font, pixels, shaped).getlength(text), stands_for)
+
+
+def _stand_ins(cluster: str, pixels: float) -> list[Run]:
+    """For a cluster that no font has whole: each character itself, or its plain form, or else its name."""
+    runs = []
+    for character in fonts.INVISIBLE.sub("", cluster)[:_MOST_NAMES]:
+        if font := _font_for(character):
+            runs.append(_run(character, font, pixels, character))
+            continue
+        plain = unicodedata.normalize("NFKC", character)
+        name = unicodedata.name(character, "").lower() or f"U+{ord(character):04X}"
+        runs.append(_run(plain if fonts.covers(fonts.ROBOTO, plain) else f"[{name}]", fonts.ROBOTO, pixels, character))
+    return runs
+
+
+def _font_for(cluster: str) -> Path | None:
+    return fonts.ROBOTO if fonts.covers(fonts.ROBOTO, cluster) else fonts.fallback_for(cluster)
+
+
+def _split_by_font(word: str) -> list[tuple[str, Path | None]]:
     if fonts.covers(fonts.ROBOTO, word):
         return [(word, fonts.ROBOTO)]
-    pieces: list[tuple[str, Path]] = []
+    pieces: list[tuple[str, Path | None]] = []
     for cluster in _CLUSTER.findall(word):
-        font = fonts.ROBOTO if fonts.covers(fonts.ROBOTO, cluster) else None
-        if font is None and pieces and fonts.covers(pieces[-1][1], cluster):
-            font = pieces[-1][1]
-        font = font or fonts.fallback_for(cluster)
-        if font is None:
-            raise MissingGlyphError(cluster)
-        if pieces and pieces[-1][1] == font:
+        last = pieces[-1][1] if pieces else None
+        stays = last and not fonts.covers(fonts.ROBOTO, cluster) and fonts.covers(last, cluster)
+        font = last if stays else _font_for(cluster)
+        if font and font == last:
             cluster = pieces.pop()[0] + cluster
         pieces.append((cluster, font))
     return pieces
