@@ -1,6 +1,7 @@
 """Blocking calls for asyncio code, with a bound on how many may be under way."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from contextvars import copy_context
 from typing import TypeVar
 
 from skimrank_engine.errors import OverloadedError
+from skimrank_engine.forks import InheritedError
 from skimrank_engine.scheduler import ABANDONED
 
 R = TypeVar("R")
@@ -18,10 +20,13 @@ class Pending:
 
     def __init__(self, limit: int) -> None:
         self.limit, self.count = limit, 0
+        self._process = os.getpid()
         self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor(limit, "skimrank-request")
 
     async def run(self, function: Callable[[], R]) -> R:
+        if os.getpid() != self._process:
+            raise InheritedError
         context, abandoned = copy_context(), threading.Event()
         context.run(ABANDONED.set, abandoned)
         with self._lock:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Collection, Sequence
 from copy import copy
 from functools import partial
-from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
-from . import fusion, ranking
+from . import forks, fusion, ranking
 from .allowance import Allowance
 from .backends.choice import open_backend
 from .corpus import Candidate, Corpus
@@ -26,17 +26,23 @@ from .store.tiers import Tiers, default_gpu_bytes, default_host_bytes
 # A GPU needs large products to be busy. A CPU is fastest while a batch's activations stay in its cache.
 _GPU_BATCH_TOKENS, _CPU_BATCH_TOKENS = 16_384, 1_024
 
+# The parts of engines that a fork brought along. Freeing them would call into a device that is the parent's.
+_inherited: list[object] = []
+
 
 class Engine:
+    _is_inherited = False
+
     def __init__(self, settings: Settings, limits: Limits) -> None:
+        forks.prepare_to_compute()
         self.settings = settings
         self.model = model = Model(settings)
         placement = model.placement
         # vLLM's workers are other processes, which can share only a store on disk.
-        self._scratch = (
-            TemporaryDirectory(prefix="skimrank-") if settings.backend == "vllm" and not settings.store else None
-        )
-        self.store = Store(self._scratch.name if self._scratch else settings.store, settings.disk_cache_bytes)
+        needs_scratch = settings.backend == "vllm" and not settings.store
+        scratch, self._remove_scratch = forks.scratch_folder(self) if needs_scratch else (None, lambda: None)
+        self.store = Store(scratch or settings.store, settings.disk_cache_bytes)
+        forks.watch(self, self.store.catalogue._lock, Engine._leave_to_parent)
         weight_bytes = sum(map(math.prod, model.checkpoint.shapes.values())) * placement.dtype.itemsize
         gpu_bytes = (
             default_gpu_bytes(placement, weight_bytes) if settings.gpu_cache_bytes is None else settings.gpu_cache_bytes
@@ -59,6 +65,7 @@ class Engine:
         options: RankOptions,
         allowance: Allowance | None = None,
     ) -> list[Result]:
+        forks.prepare_to_compute()
         unspent = copy(allowance)
         try:
             return self._rank(query, documents, ids, options, allowance)
@@ -130,10 +137,25 @@ class Engine:
         self.encoder.recipe  # noqa: B018 - hashes the tower's weights
 
     def close(self) -> None:
+        if self._is_inherited:
+            return
         self.scheduler.close()
         self.backend.close()
         self.store.catalogue.close()
-        if self._scratch:
-            self._scratch.cleanup()
+        self._remove_scratch()
         for tier in (self.tiers.gpu, self.tiers.host):
             tier.drop(lambda _: True)
+
+    def _leave_to_parent(self) -> None:
+        """In a forked child. With its parts gone, whatever is asked of this engine raises at once."""
+        # SQLite's file locks are not inherited. A new connection would count on this one's, and so hold none.
+        self.store.catalogue.close()
+        _inherited.append(vars(self))
+        self.__dict__ = {"_is_inherited": True}
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if self._is_inherited and not name.startswith("__"):
+                raise forks.InheritedError
+            return object.__getattribute__(self, name)
