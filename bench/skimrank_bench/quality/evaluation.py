@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from skimrank_engine.devices import Placement, choose_placement
+from skimrank_engine.devices import choose_placement
 from skimrank_engine.errors import blame
 from skimrank_engine.inputs.trec import Run
 from skimrank_engine.metrics import Interval, interval, paired_difference, per_query
@@ -58,14 +58,14 @@ def _named(value: object) -> object:
 
 def evaluate(name: str, protocol: Protocol, settings: Settings, output: Path) -> Evaluation:
     """Writes to the collection's own folder in `output`. Unless `settings` name a store, one is kept there too."""
-    variants = protocol.variants(replace(settings, store=settings.store or output / "store"))
-    placement, task = choose_placement(settings.device, settings.dtype, settings.fp8), load_task(name, protocol)
-    with blame(folder := output / task.name, OSError):
-        folder.mkdir(parents=True, exist_ok=True)
+    protocol.variants(settings)  # a bad setting is refused before the collection is read
+    placement = choose_placement(settings.device, settings.dtype, settings.fp8)
+    task = load_task(name, protocol)
+    folder = output / task.name
     pairs, measure = sum(len(task.first_stage[query]) for query in task.tested), protocol.preset.measure
     standings: list[Standing] = []
     values: list[dict[str, float]] = []
-    for outcome in _outcomes(task, protocol, variants, placement, folder):
+    for outcome in outcomes(task, protocol, settings, output):
         own = per_query(outcome.run, task.qrels, measure)
         over = [paired_difference(own, values[index]) if index < len(values) else None for index in (0, 1)]
         values.append(own)
@@ -82,9 +82,12 @@ def evaluate(name: str, protocol: Protocol, settings: Settings, output: Path) ->
     return evaluation
 
 
-def _outcomes(
-    task: Task, protocol: Protocol, variants: dict[str, Settings], placement: Placement, folder: Path
-) -> Iterator[Outcome]:
+def outcomes(task: Task, protocol: Protocol, settings: Settings, output: Path) -> Iterator[Outcome]:
+    """The first stage's, then each system's."""
+    variants = protocol.variants(replace(settings, store=settings.store or output / "store"))
+    placement = choose_placement(settings.device, settings.dtype, settings.fp8)
+    with blame(folder := output / task.name, OSError):
+        folder.mkdir(parents=True, exist_ok=True)
     has_text = any(item.text for item in task.items.values())
     first_stage = "first stage" if protocol.run else "BM25" if has_text else "corpus order"
     yield Outcome(first_stage, {query: dict(task.first_stage[query]) for query in task.tested})

@@ -62,11 +62,11 @@ def rerank(
             yield (plain := outcome(mode, False))._replace(note=note)
             if protocol.fusion:
                 # Fusion changes which candidates a cascade scores again; in other modes it only follows the scoring.
-                fused = outcome(mode, True) if mode == "cascade" else _fused(task, plain, weight)
+                fused = outcome(mode, True) if mode == "cascade" else fused_run(task, plain, weight)
                 yield fused._replace(system=f"{plain.system} + fusion", note=f"weight {weight:.2f}")
 
 
-def _fused(task: Task, plain: Outcome, weight: float) -> Outcome:
+def fused_run(task: Task, plain: Outcome, weight: float) -> Outcome:
     run = {}
     for query, logits in plain.run.items():
         retriever = list(task.first_stage[query].values())
