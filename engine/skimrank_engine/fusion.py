@@ -1,13 +1,15 @@
 """RidgeRank's score fusion: rank by (1 - weight) * retriever + weight * reranker, each standardised in its list."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
 Lists: TypeAlias = Sequence[ArrayLike]
+# What calibration can be asked to save in place of a number: the estimate without labels, or no weight at all.
+WeightRule: TypeAlias = Literal["estimate", "default"]
 
 DEFAULT_WEIGHT = 0.8
 

@@ -65,6 +65,8 @@ class Scorer:
         self, prompt: Prompt, candidates: Sequence[Candidate], readout: Readout | None, most_tokens: int | None = None
     ) -> list[Result]:
         """In the candidates' order, with `score` left for the ranking to fill in."""
+        if readout:
+            readout.check_holds_for(candidates)
         room = self.stable_room(prompt.room) if readout and readout.setting.uses_prefix else prompt.room
         cut = self._model.profile.cuts or most_tokens is not None
         windows = [candidate.outline.windows(min(room, most_tokens or room), cut) for candidate in candidates]

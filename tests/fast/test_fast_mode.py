@@ -18,6 +18,7 @@ from skimrank_engine.corpus import Use
 from skimrank_engine.fast import calibration as calibrating
 from skimrank_engine.fast.readout import Readout
 from skimrank_engine.fast.subsampling import kept_rows
+from skimrank_engine.fusion import DEFAULT_WEIGHT
 from skimrank_kernels import TRITON
 
 CHANCE = random.Random(0)
@@ -133,7 +134,7 @@ def test_a_damaged_or_newer_readout_is_refused(calibrated):
     for spoiled, message in (
         (data[:-1] + b"\x01", "damaged"),
         (data[:99], "damaged"),
-        (data.replace(b'"format":"1"', b'"format":"2"'), "format 2"),
+        (data.replace(b'"format":"2"', b'"format":"3"'), "format 3"),
     ):
         with pytest.raises(SkimrankError, match=message):
             Readout.from_bytes(spoiled, "the file")
@@ -178,7 +179,7 @@ def test_the_saved_fusion_weight_is_used_in_any_mode(load, store):
     assert [result.index for result in reranker.rank(QUERY, ids=IDS, retriever_scores=scores)] == scores[::-1]
     documents = list(DOCUMENTS.values())
     assert load().rank(QUERY, documents, retriever_scores=scores) == load().rank(
-        QUERY, documents, retriever_scores=scores, fusion_weight=0.8
+        QUERY, documents, retriever_scores=scores, fusion_weight=DEFAULT_WEIGHT
     )
 
 

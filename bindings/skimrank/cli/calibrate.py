@@ -1,6 +1,6 @@
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -42,7 +42,12 @@ def calibrate(
         Pattern, typer.Option(help="Keep an even spread of tokens, or those with most ink.")
     ] = DEFAULT_PATTERN,
     pool_mean: Annotated[bool, typer.Option(help="Read the mean state as well as the last token's.")] = True,
-    fusion_weight: Annotated[float | None, typer.Option(help="Save this weight instead of estimating one.")] = None,
+    fusion_weight: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NUMBER|estimate|default", help="Save this weight, the estimate without labels, or no weight."
+        ),
+    ] = None,
     instruction: Instruction = None,
     seed: int = 0,
     plot: Annotated[Path | None, typer.Option(help="The chart; by default calibration.png in the store.")] = None,
@@ -73,7 +78,7 @@ def calibrate(
                 keep=keep,
                 pattern=pattern,
                 pool_mean=pool_mean,
-                fusion_weight=fusion_weight,
+                fusion_weight=_number_or_word(fusion_weight),
                 instruction=instruction,
                 seed=seed,
             )
@@ -89,11 +94,20 @@ def calibrate(
             output.write_bytes(calibration.readout.to_bytes())
 
 
+def _number_or_word(text: str | None) -> Any:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
+
+
 def _print_record(calibration: "Calibration") -> None:
     trials, readout = [asdict(trial) for trial in calibration.trials], calibration.readout
     chosen = next((trial for trial in trials if readout and trial["setting"] == asdict(readout.setting)), None)
     fusion = {"fusion_weight": readout and readout.fusion_weight, "fusion_source": calibration.fusion_source}
-    facts = {name: getattr(calibration, name) for name in ("queries", "target", "documents_held_out")}
+    facts = {
+        name: getattr(calibration, name) for name in ("queries", "target", "documents_held_out", "fusion_estimate")
+    }
     print_json({**facts, "chosen": chosen, **fusion, "trials": trials})
 
 
@@ -110,6 +124,18 @@ def _print_report(calibration: "Calibration") -> None:
     if readout:
         print(f"Saved the readout for {readout.setting}, fitted on {calibration.queries} queries.")
         if not calibration.documents_held_out:
-            print("Its agreement holds only for these few documents. Calibrate again when the store has grown.")
-        if readout.fusion_weight is not None:
-            print(f"Fusion weight: {readout.fusion_weight:.2f} ({calibration.fusion_source}).")
+            print("It holds only for these few documents, and refuses others. Calibrate again when you add any.")
+        _print_fusion(calibration, readout.fusion_weight)
+
+
+def _print_fusion(calibration: "Calibration", weight: float | None) -> None:
+    from skimrank_engine.fusion import DEFAULT_WEIGHT
+
+    if weight is None:
+        print(f"Fusion weight: {DEFAULT_WEIGHT:.2f} (the default).")
+    else:
+        print(f"Fusion weight: {weight:.2f} ({calibration.fusion_source}); --fusion-weight default removes it.")
+    if (estimate := calibration.fusion_estimate) is None:
+        print("These lists give no estimate of the weight without labels.")
+    elif estimate != weight:
+        print(f"The estimate without labels is {estimate:.2f}; --fusion-weight estimate saves it.")

@@ -4,19 +4,18 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
-from .. import fusion
 from ..corpus import Use
 from ..engine import Engine
 from ..errors import SkimrankError
+from ..fusion import WeightRule
 from ..settings import Order, Pattern, check_choice, check_range
 from ..streams import progress_bar
 from .fitting import Fit, fit_readout
+from .fusion_weight import choose_weight, estimate_weights
 from .lists import RankedList
 from .prefixes import kept_tokens
 from .readout import Readout, Setting
@@ -38,12 +37,15 @@ class Search:
     keep: float | None
     pattern: Pattern
     pool_mean: bool
-    fusion_weight: float | None
+    fusion_weight: float | WeightRule | None
 
     def __post_init__(self) -> None:
         check_range("target", self.target, -1, 1)
         check_range("keep", self.keep, 0.01, 1)
-        check_range("fusion_weight", self.fusion_weight, 0, 1)
+        if isinstance(self.fusion_weight, str):
+            check_choice("fusion_weight, if it is no number,", self.fusion_weight, WeightRule)
+        else:
+            check_range("fusion_weight", self.fusion_weight, 0, 1)
         check_choice("pattern", self.pattern, Pattern)
         check_choice("order", self.order or "query-first", Order)
 
@@ -62,9 +64,19 @@ class Calibration:
     trials: list[Trial]  # cheapest first
     target: float
     queries: int
-    readout: Readout | None  # None only inside a `CalibrationError`
+    readout: Readout | None = None  # None only inside a `CalibrationError`
     fusion_source: str | None = None  # how the fusion weight was found
-    documents_held_out: bool = True  # if not, the agreement holds only for the documents that were fitted on
+    documents_held_out: bool = True  # if not, the readout is refused for any but the documents it was fitted on
+    fusion_estimate: float | None = None  # the weight that RidgeRank estimates without labels, where it can
+
+    @property
+    def eligible(self) -> list[Trial]:
+        """Those that cost less than `exact`, unless the user's options left no choice."""
+        return self.trials if len(self.trials) == 1 else [trial for trial in self.trials if trial.cost < 1]
+
+    @property
+    def adequate(self) -> list[Trial]:
+        return [trial for trial in self.eligible if trial.agreement >= self.target]
 
 
 class CalibrationError(SkimrankError):
@@ -75,16 +87,13 @@ class CalibrationError(SkimrankError):
         self.calibration = calibration
 
     def __str__(self) -> str:
-        best = max(self.calibration.trials, key=lambda trial: trial.agreement)
+        if not self.calibration.eligible:
+            return "no setting costs less than exact, so nothing was saved. Try fewer layers, or use exact mode"
+        best = max(self.calibration.eligible, key=lambda trial: trial.agreement)
         return (
-            f"no setting reaches an agreement of {self.calibration.target} with exact, so nothing was saved; the best "
-            f"is {best.agreement:.3f} ({best.setting}). Give it more queries, or a lower target"
+            f"no setting cheaper than exact reaches an agreement of {self.calibration.target} with it, so nothing was "
+            f"saved; the best is {best.agreement:.3f} ({best.setting}). Give it more queries, or a lower target"
         )
-
-
-class _Fitted(NamedTuple):
-    trial: Trial
-    fit: Fit
 
 
 class Calibrator:
@@ -102,34 +111,36 @@ class Calibrator:
         with progress_bar("scoring exactly", pairs, "pairs", engine.settings.progress) as bar:
             targets = teacher_margins(engine, samples, self._instruction, bar.update)
         fitted = self._fit_all(samples, targets, design)
-        reached = any(item.trial.agreement >= search.target for item in fitted)
-        if not reached and design.holds_out_documents and design.documents < _FEW_DOCUMENTS:
+        outcome = Calibration(list(fitted), search.target, len(samples))
+        if not outcome.adequate and design.holds_out_documents and design.documents < _FEW_DOCUMENTS:
             design = design_of(samples, hold_out_documents=False)
             fitted = self._fit_all(samples, targets, design)
-        trials = [item.trial for item in fitted]
-        outcome = Calibration(trials, search.target, len(samples), None, None, design.holds_out_documents)
-        chosen = next((item for item in fitted if item.trial.agreement >= search.target), None)
-        if chosen is None:
+        outcome = replace(outcome, trials=list(fitted), documents_held_out=design.holds_out_documents)
+        if not outcome.adequate:
             raise CalibrationError(outcome)
-        fit = chosen.fit
-        weight, source = self._fusion_weight(lists, samples, fit.held_out, design.split(targets.astype(np.float64)))
-        weights = torch.tensor(fit.weights, dtype=torch.float32)
+        chosen = outcome.adequate[0]
+        fit = fitted[chosen]
+        estimates = estimate_weights(lists, samples, fit.held_out, design.split(targets.astype(np.float64)))
+        saved = engine.readouts.saved_fusion_weight(self._instruction)
+        weight, source = choose_weight(search.fusion_weight, estimates, saved)
+        seen = {use.candidate.outline.source for sample in samples for use in sample.uses}
         readout = Readout(
-            chosen.trial.setting,
-            weights,
+            chosen.setting,
+            torch.tensor(fit.weights, dtype=torch.float32),
             fit.offset,
             fit.blank_weight,
             self._fitted_on,
             fit.agreement,
             fit.error,
             weight,
+            documents=None if design.holds_out_documents else sorted(seen),
         )
         engine.readouts.save(readout)
-        return replace(outcome, readout=readout, fusion_source=source)
+        return replace(outcome, readout=readout, fusion_source=source, fusion_estimate=estimates.without_labels)
 
-    def _fit_all(self, samples: Sequence[Sample], targets: States, design: Design) -> list[_Fitted]:
+    def _fit_all(self, samples: Sequence[Sample], targets: States, design: Design) -> dict[Trial, Fit]:
         """Every setting, cheapest first."""
-        engine, search, passes, fitted = self._engine, self._search, self._passes(samples), []
+        engine, search, passes, fitted = self._engine, self._search, self._passes(samples), {}
         with progress_bar("calibrating", len(targets) * len(passes), "pairs", engine.settings.progress) as bar:
             for deepest in passes:
                 states, blanks = compressed_states(engine, samples, deepest, self._instruction, bar.update)
@@ -139,8 +150,8 @@ class Calibrator:
                     setting = Setting(deepest.order, depth, deepest.keep, search.pattern)
                     size = token_bytes * (depth if setting.uses_prefix else 1)
                     trial = Trial(setting, fit.agreement, fit.error, layer_flops * depth, int(size))
-                    fitted.append(_Fitted(trial, fit))
-        return sorted(fitted, key=lambda item: (item.trial.cost, item.trial.bytes))
+                    fitted[trial] = fit
+        return {trial: fitted[trial] for trial in sorted(fitted, key=lambda trial: (trial.cost, trial.bytes))}
 
     def sample(self, ranked: RankedList) -> Sample:
         engine, uses, chance = self._engine, [], random.Random(ranked.query)
@@ -184,39 +195,5 @@ class Calibrator:
                     size += whole * sum(map(engine.encoder.entry_bytes, window.sheets.values()))
         return flops / exact, size / sum(len({id(use.candidate) for use in sample.uses}) for sample in samples)
 
-    def _fusion_weight(
-        self, lists: Sequence[RankedList], samples: Sequence[Sample], fast: fusion.Lists, exact: fusion.Lists
-    ) -> tuple[float | None, str | None]:
-        if self._search.fusion_weight is not None:
-            return self._search.fusion_weight, "given"
-        scored = [
-            (
-                ranked.retriever_scores,
-                _best_parts(ranked, sample, margins),
-                _best_parts(ranked, sample, targets),
-                ranked.relevance,
-            )
-            for ranked, sample, margins, targets in zip(lists, samples, fast, exact, strict=True)
-            if ranked.retriever_scores is not None
-        ]
-        labelled = [
-            (retriever, margins, relevance) for retriever, margins, _, relevance in scored if relevance is not None
-        ]
-        if labelled and (weight := fusion.weight_from_labels(*zip(*labelled, strict=True))) is not None:
-            return weight, "from labels"
-        if not scored:
-            return None, None
-        weight = fusion.weight_without_labels(*zip(*(row[:3] for row in scored), strict=True))
-        return (
-            (fusion.DEFAULT_WEIGHT, "by default: no estimate holds") if weight is None else (weight, "without labels")
-        )
-
 
 _ORDERS: tuple[Order, ...] = ("document-first", "query-first")
-
-
-def _best_parts(ranked: RankedList, sample: Sample, margins: ArrayLike) -> list[float]:
-    best: dict[int, float] = {}
-    for use, margin in zip(sample.uses, np.asarray(margins).tolist(), strict=True):
-        best[id(use.candidate)] = max(margin, best.get(id(use.candidate), margin))
-    return [best[id(candidate)] for candidate in ranked.candidates]

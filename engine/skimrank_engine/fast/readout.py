@@ -1,6 +1,7 @@
 """What calibration fits, with a record of what it was fitted on."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -9,11 +10,12 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from ..corpus import Candidate
 from ..errors import SkimrankError, blame
 from ..hashing import digest
 from ..settings import DEFAULT_PATTERN, Order, Pattern
 
-FORMAT = 1
+FORMAT = 2  # 1 lacks `documents`
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Readout:
     agreement: float  # with `exact`, on held-out queries or documents: mean correlation within a list
     error: float  # and mean absolute error of the logit
     fusion_weight: float | None = None
+    documents: list[str] | None = None  # the keys of the only sources that it holds for; None if it holds for any
 
     @property
     def instruction(self) -> str:
@@ -53,6 +56,17 @@ class Readout:
             raise SkimrankError(
                 f"{name} was fitted with another {' and '.join(differing)}; run `skimrank calibrate` again"
             )
+
+    def check_holds_for(self, candidates: Iterable[Candidate]) -> None:
+        if self.documents is None:
+            return
+        for candidate in candidates:
+            if candidate.outline.source not in self.documents:
+                raise SkimrankError(
+                    f"{candidate.name}: the readout holds only for the {len(self.documents)} documents that it was "
+                    "fitted on, and this is not one of them; index it and run `skimrank calibrate` again, or use "
+                    "exact mode"
+                )
 
     def to_bytes(self) -> bytes:
         record = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "weights"}

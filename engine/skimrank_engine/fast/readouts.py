@@ -1,6 +1,7 @@
 """Finding the readout for this model and instruction, in the store or in a file that the user named."""
 
 import math
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -46,6 +47,14 @@ class Readouts:
             latest = self._stored(max(revisions, key=revisions.__getitem__))
             latest.check_fitted_on(self.fitted_on(instruction), f"the readout in {self._catalogue.name}")
         raise SkimrankError("fast and cascade modes need a readout: run `skimrank calibrate`, or `Reranker.calibrate`")
+
+    def saved_fusion_weight(self, instruction: str | None) -> float | None:
+        """The one in use, or else that of the store's readout which a named file hides."""
+        if self._named and self.find(instruction) and self._named.fusion_weight is not None:
+            return self._named.fusion_weight
+        with suppress(SkimrankError):  # there is none, or it is damaged and about to be replaced
+            return self._stored(digest(self.fitted_on(instruction))).fusion_weight
+        return None
 
     def save(self, readout: Readout) -> None:
         self._catalogue.put_readout(digest(readout.fitted_on), readout.to_bytes())
