@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from skimrank_engine.bm25 import bm25_run
 from skimrank_engine.documents.source import Document
-from skimrank_engine.errors import SkimrankError, blame, listed
+from skimrank_engine.errors import SkimrankError, listed
 from skimrank_engine.inputs import corpora, tables
 from skimrank_engine.inputs.queries import read_queries
 from skimrank_engine.inputs.trec import read_qrels
+from skimrank_engine.models.hub_client import answers, explained
 
 # In ViDoRe, a page's `doc_id` is the file that it came from, and its `markdown` is for text retrievers.
 _COLUMNS = corpora.COLUMNS | {
@@ -127,5 +128,7 @@ def _folder(name: str, subset: str | None) -> Path:
         raise SkimrankError(f"{name}: no such folder")
     from huggingface_hub import snapshot_download
 
-    with blame(f"{name}: not a folder, and cannot be downloaded", Exception):
-        return Path(snapshot_download(name, repo_type="dataset", allow_patterns=subset and f"{subset}-*"))
+    patterns = subset and f"{subset}-*"
+    with explained(name):
+        offline = not answers(name, "dataset")
+        return Path(snapshot_download(name, repo_type="dataset", allow_patterns=patterns, local_files_only=offline))

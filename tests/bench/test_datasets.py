@@ -60,6 +60,7 @@ def test_vidores_single_table(tmp_path):
 
 def test_pages_are_evaluated_by_hub_name(cli, qwen, tmp_path, monkeypatch):
     folders = {("vidore/reports", "dataset"): vidore(tmp_path / "snapshot")}
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, repo_type, **_: folders[name, repo_type])
     ran = cli("eval", "vidore/reports", "--preset", "vidore", "--model", qwen, "--output", tmp_path, "--json")
     (result,) = json.loads(ran.out)

@@ -65,9 +65,14 @@ def test_an_adapter_that_is_more_than_lora_is_refused(load, qwen, tmp_path):
         load(adapter=tiny.save_adapter(tmp_path, qwen, use_dora=True))
 
 
+def test_an_adapter_that_changes_nothing_and_has_no_record_changes_no_score(load, qwen, tmp_path):
+    idle = tiny.save_adapter(tmp_path, qwen, init_lora_weights=True)
+    texts = ["The ferry costs 4 euros.", "Barn owls hunt at dusk."]
+    assert load(adapter=idle).score("fare?", texts) == pytest.approx(load().score("fare?", texts), abs=1e-5)
+
+
 def test_the_engine_follows_an_adapter_s_record_unless_told_otherwise(load, lora, tmp_path):
-    assert load(adapter=lora).engine.model.profile.text_as == "pixels"
     adapter = shutil.copytree(lora, tmp_path / "adapter")
-    (adapter / "skimrank.json").write_text('{"order": "document-first", "text_as": "tokens", "font_size": 10}')
+    (adapter / "skimrank.json").write_text('{"order": "document-first", "text_as": "pixels", "font_size": 10}')
     profile = load(adapter=adapter, font_size=14).engine.model.profile
-    assert (profile.order, profile.text_as, profile.page.font_size) == ("document-first", "tokens", 14)
+    assert (profile.order, profile.text_as, profile.page.font_size) == ("document-first", "pixels", 14)

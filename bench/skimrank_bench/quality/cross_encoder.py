@@ -5,6 +5,7 @@ import torch
 from skimrank_engine.devices import Placement
 from skimrank_engine.errors import SkimrankError, blame
 from skimrank_engine.hashing import digest
+from skimrank_engine.models.hub_client import load_pretrained
 
 from ..machine import describe_machine
 from .journal import Journal, Outcome
@@ -17,7 +18,7 @@ def cross_encode(task: Task, name: str, placement: Placement, journal: Journal) 
     if not any(item.text for item in task.items.values()):
         raise SkimrankError(f"{name}: it reads only text, and the pages of {task.name} have none")
     with blame(name, OSError, ValueError):
-        model = CrossEncoder(name, device=str(placement.device), activation_fn=torch.nn.Identity())
+        model = load_pretrained(CrossEncoder, name, device=str(placement.device), activation_fn=torch.nn.Identity())
 
     def score(query: str) -> list[float]:
         pairs = [(task.tested[query], task.items[id_].text) for id_ in task.first_stage[query]]

@@ -13,6 +13,7 @@ from ..errors import SkimrankError, blame
 from .adapter import Adapter
 from .hub import Files
 
+_WHOLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 
 
@@ -27,10 +28,9 @@ class Checkpoint:
 
         self.files, self._device = files, device
         self.adapter = adapter = Adapter(adapter_files, rename) if adapter_files else None
-        shards = sorted(set(files.read_json(_INDEX)["weight_map"].values())) if files.has(_INDEX) else None
         self._readers: dict[str, Callable[[], Tensor]] = {}
         self.shapes: dict[str, list[int]] = {}
-        for path in files.fetch(shards or ["model.safetensors"]):
+        for path in files.fetch(_shards(files)):
             with blame(path, OSError, SafetensorError):
                 shard = safe_open(path, "pt")
             for name in shard.keys():  # noqa: SIM118 - it is not a dict
@@ -67,6 +67,12 @@ class Checkpoint:
                 state.update(_raw(pair["A"]))
                 state.update(_raw(pair["B"]))
         return state.hexdigest()
+
+
+def _shards(files: Files) -> list[str]:
+    """The hub is asked only if neither form is at hand."""
+    sharded = files.at_hand(_INDEX) if files.at_hand(_WHOLE) else files.has(_INDEX)
+    return sorted(set(files.read_json(_INDEX)["weight_map"].values())) if sharded else [_WHOLE]
 
 
 def _raw(tensor: Tensor) -> memoryview:

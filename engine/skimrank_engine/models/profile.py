@@ -38,9 +38,8 @@ def load_profile(settings: Settings) -> Profile:
     files = Files(settings.model)
     description = _describe(files)
     adapter_files = None if settings.adapter is None else Files(settings.adapter)
-    if adapter_files:
-        record: dict[str, Any] = {"text_as": "pixels"}
-        record |= adapter_files.read_json(ADAPTER_RECORD) if adapter_files.has(ADAPTER_RECORD) else {}
+    if adapter_files and adapter_files.has(ADAPTER_RECORD):
+        record = adapter_files.read_json(ADAPTER_RECORD)
         unset = [name for name in RECORDED_SETTINGS if name in record and getattr(settings, name) is None]
         with blame(f"{adapter_files.name}: {ADAPTER_RECORD}", SkimrankError, TypeError):
             settings = replace(settings, **{name: record[name] for name in unset})
@@ -78,9 +77,14 @@ def _describe(files: Files) -> Description:
         raise SkimrankError(f"{files.name}: unsupported model type {family!r}; supported: {', '.join(FAMILIES)}")
     if config.get("quantization_config"):
         raise SkimrankError(f"{files.name}: quantised checkpoints are not supported")
-    if files.has("preprocessor_config.json") or not files.has("processor_config.json"):
-        preprocessor = files.read_json("preprocessor_config.json")
-    else:  # where transformers 5 saves it
-        preprocessor = files.read_json("processor_config.json").get("image_processor", {})
+    preprocessor = _preprocessor(files)
     with blame(files.name, SkimrankError), blame("its configuration lacks a field", KeyError):
         return FAMILIES[family](config, preprocessor)
+
+
+def _preprocessor(files: Files) -> dict[str, Any]:
+    """transformers 5 saves it within the processor's file."""
+    nested = None
+    if not files.at_hand("preprocessor_config.json") and files.has("processor_config.json"):
+        nested = files.read_json("processor_config.json").get("image_processor")
+    return nested or files.read_json("preprocessor_config.json")

@@ -14,6 +14,7 @@ from ..engine import Engine
 from ..errors import SkimrankError, blame
 from ..hashing import digest
 from ..models.hub import Files
+from ..models.hub_client import load_pretrained
 from ..streams import batches, progress_bar
 from .documents import text_of
 from .lists import Example
@@ -67,9 +68,9 @@ class Teacher:
         from sentence_transformers import CrossEncoder
 
         placement = self._engine.model.placement
-        name = str(Path(self._name).expanduser())
+        options = {"device": str(placement.device), "model_kwargs": {"dtype": placement.dtype}}
         with blame(f"teacher {self._name}", OSError, ValueError):
-            model = CrossEncoder(name, device=str(placement.device), model_kwargs={"dtype": placement.dtype})
+            model = load_pretrained(CrossEncoder, self._name, **options)
         if model.num_labels != 1:
             raise SkimrankError(f"teacher {self._name}: it gives {model.num_labels} scores a pair, not one")
         return model
@@ -89,7 +90,8 @@ class Teacher:
 
 def _check_has_head(files: Files) -> None:
     """sentence-transformers would give any other model a random head, and its scores would be noise."""
-    if files.has(_SAVED_AS) and files.read_json(_SAVED_AS).get("model_type") == "CrossEncoder":
+    config = files.read_json("config.json") if files.has("config.json") else {}
+    if any(name.endswith(_HEADS) for name in config.get("architectures") or ()):
         return
-    if not any(name.endswith(_HEADS) for name in files.read_json("config.json").get("architectures") or ()):
+    if not files.has(_SAVED_AS) or files.read_json(_SAVED_AS).get("model_type") != "CrossEncoder":
         raise SkimrankError(f"{files.name}: not a cross encoder")
