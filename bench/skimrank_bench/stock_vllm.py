@@ -4,6 +4,7 @@ import os
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from skimrank_engine.backends.vllm.arguments import PRIVATE_ENVIRONMENT
+from skimrank_engine.backends.vllm.rendezvous import meet_in_a_file
 from skimrank_engine.extras import require
 
 Image = tuple[Tensor, int, int]  # features [mergers, tokens, hidden], and the rows and columns of visual tokens
@@ -29,6 +31,8 @@ class StockVllm:
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
         from vllm import LLM, PoolingParams
 
+        self._scratch = TemporaryDirectory(prefix="skimrank-")
+        meet_in_a_file(Path(self._scratch.name))
         arguments = {
             "runner": "pooling",
             "hf_overrides": {
@@ -57,6 +61,7 @@ class StockVllm:
 
     def close(self) -> None:
         self._llm.llm_engine.engine_core.shutdown()
+        self._scratch.cleanup()
 
     def _request(self, ids: Sequence[int], images: Sequence[Image]) -> dict[str, Any]:
         request: dict[str, Any] = {"prompt_token_ids": list(ids)}

@@ -5,6 +5,8 @@ import os
 import pickle
 import sys
 
+import psutil
+
 from skimrank_bench.stock_vllm import StockVllm
 
 if __name__ == "__main__":
@@ -12,4 +14,5 @@ if __name__ == "__main__":
     folder, arguments, prompts = pickle.load(sys.stdin.buffer)
     stock = StockVllm(folder, "float32", 512, **arguments)
     print(json.dumps([stock.score(prompts), stock.score(prompts)]))
+    assert {link.laddr.ip for link in psutil.Process().net_connections("inet")} <= {"127.0.0.1"}
     stock.close()

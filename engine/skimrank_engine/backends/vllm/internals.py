@@ -1,4 +1,4 @@
-"""Every use of vLLM's private interfaces, for versions 0.26 (model runner V1) and 0.36 (V2).
+"""The engine's use of vLLM's private interfaces, for versions 0.26 (model runner V1) and 0.36 (V2).
 
 To vLLM the model is a text-only pooling model, so requests take its fastest path. The KV connector tells each worker
 which requests a step holds, and the model's forward pass then swaps in visual tokens and positions.
@@ -6,7 +6,6 @@ which requests a step holds, and the model's forward pass then swaps in visual t
 
 import copy
 import pickle
-import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +25,6 @@ from vllm.model_executor.model_loader import register_model_loader
 from vllm.model_executor.model_loader.base_loader import BaseModelLoader
 from vllm.model_executor.models.interfaces import SupportsLoRA
 from vllm.model_executor.models.qwen3 import Qwen3ForCausalLM, Qwen3Model
-from vllm.v1.executor import multiproc_executor, uniproc_executor
 
 from ...devices import Placement
 from ...models.checkpoint import Checkpoint
@@ -34,6 +32,7 @@ from ...models.hub import Files
 from .feeder import PLAIN_CACHES, Admitted, Feeder, Ticket
 from .messages import Batch, Start
 from .plugin import ARCHITECTURE
+from .rendezvous import meet_in_a_file
 
 # mypy: disable-error-code="misc"
 
@@ -42,10 +41,7 @@ class Runner:
     """An engine whose scheduler runs in this process."""
 
     def __init__(self, start: Start) -> None:
-        # vLLM 0.26's ranks meet at a TCP store that listens on every interface. Later versions use a file, as here.
-        meeting_place = Path(f"ranks-{uuid.uuid4().hex}").absolute()
-        for executor in (uniproc_executor, multiproc_executor):
-            executor.get_distributed_init_method = lambda *_: f"file://{meeting_place}"
+        meet_in_a_file(Path.cwd())
         self._engine = LLMEngine.from_engine_args(EngineArgs(**start.arguments))
         self._adapters = {
             name: LoRARequest(str(number), number, folder)
