@@ -120,6 +120,70 @@ def test_the_cross_encoder_stands_in_for_sentence_transformers_own(reranker, tex
     assert evaluator(ours)["mrr@10"] == 0.5
 
 
+def containers(values):
+    import pandas as pd
+
+    labels = range(len(values))
+    yield pd.Series(values, index=[*labels[1:], 0])
+    yield pd.Series([values[0], *values])[1:]
+    yield pd.Series(values).to_numpy()
+    yield (value for value in values)
+    yield dict(enumerate(values)).values()
+
+
+def test_the_cross_encoder_reads_any_container_by_position(reranker, texts):
+    import pandas as pd
+
+    model, pairs = CrossEncoder(reranker), [(QUERY, text) for text in texts]
+    for documents in (*containers(texts), np.array(texts)):
+        assert model.rank(QUERY, documents, return_documents=True) == model.rank(QUERY, texts, return_documents=True)
+    table = pd.DataFrame(pairs, columns=["query", "document"])
+    for inputs in (*containers(pairs), np.array(pairs), [row for _, row in table.iterrows()]):
+        assert model.predict(inputs).tolist() == model.predict(pairs).tolist()
+    for ambiguous in (table, "ab", {"query": QUERY, "document": "bal"}, {QUERY, "bal"}, None):
+        with pytest.raises(SkimrankError, match="must be a list"):
+            model.predict(ambiguous)
+        with pytest.raises(SkimrankError, match="must be a list"):
+            model.rank(QUERY, ambiguous)
+    with pytest.raises(SkimrankError, match="pair 0"):
+        model.predict([{"query": QUERY, "document": "bal"}])
+
+
+def test_langchain_and_llama_index_read_any_container_by_position(reranker, texts):
+    from langchain_core.documents import Document
+    from llama_index.core.schema import NodeWithScore, TextNode
+
+    from skimrank.integrations.langchain import SkimrankCompressor
+    from skimrank.integrations.llama_index import SkimrankPostprocessor
+
+    want = expected(reranker, texts)
+    for documents in containers([Document(text) for text in texts]):
+        ranked = SkimrankCompressor(reranker=reranker).compress_documents(documents, QUERY)
+        assert [(document.page_content, document.metadata["relevance_score"]) for document in ranked] == want
+    for nodes in containers([NodeWithScore(node=TextNode(text=text)) for text in texts]):
+        ranked = SkimrankPostprocessor(reranker=reranker).postprocess_nodes(nodes, query_str=QUERY)
+        assert [(node.text, node.score) for node in ranked] == want
+
+
+def test_no_adapter_ignores_an_unknown_option(reranker, texts):
+    from skimrank.integrations.langchain import SkimrankCompressor
+    from skimrank.integrations.llama_index import SkimrankPostprocessor
+    from skimrank.integrations.mteb import MtebReranker
+
+    for adapter in (SkimrankCompressor, SkimrankPostprocessor):
+        with pytest.raises(ValueError, match="top_k"):
+            adapter(reranker=reranker, top_k=1)
+    model = CrossEncoder(reranker)
+    for option in ("top_n", "instruction", "mode", "apply_softmax"):
+        with pytest.raises(SkimrankError, match=option):
+            model.rank(QUERY, texts, **{option: 1})
+        with pytest.raises(SkimrankError, match=option):
+            model.predict([(QUERY, "bal")], **{option: 1})
+    assert torch.is_tensor(model.rank(QUERY, texts, convert_to_tensor=True)[0]["score"])
+    with pytest.raises(SkimrankError, match="max_length"):
+        MtebReranker(reranker).predict([{"text": [QUERY]}], [{"text": ["bal"]}], max_length=8)
+
+
 @pytest.mark.parametrize("column", ["text", "image"])
 def test_mteb(reranker, texts, column, monkeypatch, tmp_path):
     monkeypatch.setenv("MTEB_CACHE", str(tmp_path))

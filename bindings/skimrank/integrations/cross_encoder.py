@@ -1,6 +1,6 @@
 """A stand-in for sentence-transformers' `CrossEncoder`, which it does not need installed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,13 @@ from skimrank_engine.results import Result
 from skimrank_engine.settings import DEFAULT_MODEL, Mode
 
 from ..reranker import Reranker
+from .arguments import in_order, refuse_unknown
 from .pairs import score_pairs
 
 Activation = Callable[[torch.Tensor], torch.Tensor]
+
+# These steer how sentence-transformers spreads its work, and change no result.
+_BATCHING = ("batch_size", "show_progress_bar", "device", "pool", "chunk_size", "num_workers")
 
 
 class _NoModelCard:
@@ -29,7 +33,7 @@ class CrossEncoder:
     """`model_name_or_path` is a `Reranker`, or a name or folder to load with `settings`.
 
     `prompt` is the instruction. Arguments that only steer sentence-transformers' batching, such as `batch_size`, are
-    accepted and ignored.
+    accepted and ignored; any other unknown one is refused.
     """
 
     num_labels = 1
@@ -51,20 +55,21 @@ class CrossEncoder:
 
     def predict(
         self,
-        inputs: Sequence[Any],
+        inputs: Iterable[Any],
         prompt_name: str | None = None,
         prompt: str | None = None,
         *,
         activation_fn: Activation | None = None,
+        apply_softmax: bool | None = False,
         convert_to_numpy: bool = True,
         convert_to_tensor: bool = False,
-        **_: object,
+        **batching: object,
     ) -> Any:
         """float32 scores of (query, document) pairs, in order: from 0 to 1, or `activation_fn` of the logits."""
-        lone = len(inputs) > 0 and isinstance(inputs[0], str)
-        pairs: Sequence[Any] = [inputs] if lone else inputs
-        if wrong := [index for index, pair in enumerate(pairs) if isinstance(pair, str) or len(pair) != 2]:
-            raise SkimrankError(f"pair {wrong[0]}: a pair is a query and a document")
+        _check_options(apply_softmax, batching)
+        rows = in_order(inputs, "inputs")
+        lone = len(rows) > 0 and isinstance(rows[0], str)
+        pairs = [_pair(row, f"pair {index}") for index, row in enumerate([rows] if lone else rows)]
         scores = self._scores(list(score_pairs(self._ranker(prompt_name, prompt), pairs)), activation_fn)
         converted = scores if convert_to_tensor else scores.numpy() if convert_to_numpy else list(scores)
         return converted[0] if lone else converted
@@ -72,21 +77,25 @@ class CrossEncoder:
     def rank(
         self,
         query: str,
-        documents: Sequence[Document],
+        documents: Iterable[Document],
         top_k: int | None = None,
         return_documents: bool = False,
         prompt_name: str | None = None,
         prompt: str | None = None,
         *,
         activation_fn: Activation | None = None,
-        **_: object,
+        apply_softmax: bool | None = False,
+        convert_to_numpy: bool = True,
+        convert_to_tensor: bool = False,
+        **batching: object,
     ) -> list[dict[str, Any]]:
-        """Best first, each with `corpus_id`, `score` and, if asked for, `text`."""
+        """Best first, each with `corpus_id`, which is its position, `score` and, if asked for, `text`."""
+        _check_options(apply_softmax, batching)
+        documents = in_order(documents, "documents")
         results = self._ranker(prompt_name, prompt)(query, documents, top_k=top_k)
-        rows = [
-            {"corpus_id": result.index, "score": score}
-            for result, score in zip(results, self._scores(results, activation_fn).tolist(), strict=True)
-        ]
+        scores = self._scores(results, activation_fn)
+        converted = scores.tolist() if convert_to_numpy and not convert_to_tensor else list(scores)
+        rows = [{"corpus_id": result.index, "score": score} for result, score in zip(results, converted, strict=True)]
         return [row | {"text": documents[row["corpus_id"]]} for row in rows] if return_documents else rows
 
     def _ranker(self, prompt_name: str | None, prompt: str | None) -> Callable[..., list[Result]]:
@@ -98,3 +107,16 @@ class CrossEncoder:
         if activation := activation or self.activation_fn:
             return activation(torch.tensor([result.logit for result in results], dtype=torch.float32))
         return torch.tensor([result.score for result in results], dtype=torch.float32)
+
+
+def _check_options(apply_softmax: bool | None, batching: dict[str, object]) -> None:
+    refuse_unknown(batching, _BATCHING)
+    if apply_softmax:
+        raise SkimrankError("apply_softmax needs several labels a pair, and this model gives one")
+
+
+def _pair(row: Iterable[Any], name: str) -> tuple[str, Document]:
+    match in_order(row, name):
+        case [query, document]:
+            return query, document
+    raise SkimrankError(f"{name}: a pair is a query and a document")

@@ -12,7 +12,7 @@ from ..reranker import Reranker
 
 
 class RerankFields(BaseModel):
-    model_config = ConfigDict(arbitrary_types_allowed=True)
+    model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
     reranker: Reranker = Field(exclude=True)
     top_n: int | None = Field(default=None, ge=0, description="None keeps all.")

@@ -15,9 +15,13 @@ from skimrank_engine.hashing import digest
 from skimrank_engine.settings import Mode
 
 from ..reranker import Reranker
+from .arguments import refuse_unknown
 from .pairs import score_pairs
 
 Batches = Iterable[Mapping[str, Any]]
+
+# What MTEB itself passes to every model. Anything else came from the user's `encode_kwargs`.
+_CONTEXT = ("task_metadata", "hf_split", "hf_subset", "prompt_type", "batch_size", "show_progress_bar", "num_proc")
 
 
 class MtebReranker:
@@ -37,8 +41,9 @@ class MtebReranker:
             }
         )
 
-    def predict(self, inputs1: Batches, inputs2: Batches, **_: object) -> NDArray[np.float64]:
+    def predict(self, inputs1: Batches, inputs2: Batches, **context: object) -> NDArray[np.float64]:
         """One score for each pair of a query and a document."""
+        refuse_unknown(context, _CONTEXT)
         pairs = zip(_queries(inputs1), _documents(inputs2), strict=True)
         return np.array([result.score for result in score_pairs(self._rank, pairs)])
 
