@@ -65,6 +65,19 @@ def test_every_system_ranks_the_same_candidates_as_the_api_would(cli, load, qwen
     assert (folder / "quality.png").exists()
 
 
+def test_every_measure_that_is_named_is_reported(cli, qwen, collection, tmp_path):
+    def evaluated(*measures):
+        flags = [flag for measure in measures for flag in ("--measure", measure)]
+        ran = cli("eval", collection, "--model", qwen, "--output", tmp_path, "--candidates", 3, "--queries", 3, *flags)
+        assert all(measure in ran.out for measure in measures)
+        return json.loads((tmp_path / "made-up" / "results.json").read_text())
+
+    both = evaluated("RR@10", "P@2")
+    assert (tmp_path / "made-up" / "quality-P_2.png").exists()
+    assert both["standings"] == evaluated("RR@10")["standings"]
+    assert both["other_measures"] == {"P@2": evaluated("P@2")["standings"]}
+
+
 def test_only_candidates_are_encoded(run, load, tmp_path):
     bm25 = read_run(run({"text_as": "pixels"}).standings[0].run_file)
     candidates = {id_ for scores in bm25.values() for id_ in scores}

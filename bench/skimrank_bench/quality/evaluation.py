@@ -46,6 +46,11 @@ class Evaluation:
     candidates: int
     machine: dict[str, Any]
     standings: list[Standing]  # the first stage, the baseline, then the others
+    other_measures: dict[str, list[Standing]]
+
+    def by_measure(self) -> list["Evaluation"]:
+        tables = {self.measure: self.standings} | self.other_measures
+        return [replace(self, measure=name, standings=table, other_measures={}) for name, table in tables.items()]
 
     def record(self) -> dict[str, Any]:
         """For JSON, with each interval's fields named."""
@@ -56,26 +61,53 @@ def _named(value: object) -> object:
     return value._asdict() if isinstance(value, Interval) else value
 
 
+class _Table:
+    """The standings by one measure."""
+
+    def __init__(self, task: Task, measure: str) -> None:
+        self._task = task
+        self._values: list[dict[str, float]] = []  # each system's, by query
+        self.measure = measure
+        self.standings: list[Standing] = []
+
+    def add(self, outcome: Outcome, run_file: Path) -> None:
+        own = per_query(outcome.run, self._task.qrels, self.measure)
+        over = [paired_difference(own, self._values[index]) if index < len(self._values) else None for index in (0, 1)]
+        self._values.append(own)
+        speed = sum(map(len, outcome.run.values())) / outcome.seconds if outcome.seconds else None
+        mean = interval(list(own.values()))
+        self.standings.append(Standing(outcome.system, mean, over[0], over[1], speed, outcome.note, str(run_file)))
+
+
+def file_stem(name: str) -> str:
+    return re.sub(r"[^\w.=-]+", "_", name)
+
+
 def evaluate(name: str, protocol: Protocol, settings: Settings, output: Path) -> Evaluation:
     """Writes to the collection's own folder in `output`. Unless `settings` name a store, one is kept there too."""
     protocol.variants(settings)  # a bad setting is refused before the collection is read
     placement = choose_placement(settings.device, settings.dtype, settings.fp8)
     task = load_task(name, protocol)
     folder = output / task.name
-    pairs, measure = sum(len(task.first_stage[query]) for query in task.tested), protocol.preset.measure
-    standings: list[Standing] = []
-    values: list[dict[str, float]] = []
+    tables = {measure: _Table(task, measure) for measure in protocol.preset.measures}
     for outcome in outcomes(task, protocol, settings, output):
-        own = per_query(outcome.run, task.qrels, measure)
-        over = [paired_difference(own, values[index]) if index < len(values) else None for index in (0, 1)]
-        values.append(own)
-        path = folder / (re.sub(r"[^\w.=-]+", "_", outcome.system) + ".trec")
+        path = folder / f"{file_stem(outcome.system)}.trec"
+        for table in tables.values():
+            table.add(outcome, path)
         write_run(outcome.run, path)
-        speed = pairs / outcome.seconds if outcome.seconds else None
-        mean = interval(list(own.values()))
-        standings.append(Standing(outcome.system, mean, over[0], over[1], speed, outcome.note, str(path)))
-    counts = len(task.tested), len(task.held_out), task.unretrieved, max(map(len, task.first_stage.values()))
-    evaluation = Evaluation(task.name, str(settings.model), measure, *counts, describe_machine(placement), standings)
+    first, *others = tables.values()
+    evaluation = Evaluation(
+        task.name,
+        str(settings.model),
+        first.measure,
+        len(task.tested),
+        len(task.held_out),
+        task.unretrieved,
+        max(map(len, task.first_stage.values())),
+        describe_machine(placement),
+        first.standings,
+        {table.measure: table.standings for table in others},
+    )
     record = evaluation.record() | {"protocol": vars(protocol), "settings": vars(settings)}
     with blame(folder, OSError):
         (folder / "results.json").write_text(json.dumps(record, indent=2, default=str) + "\n")

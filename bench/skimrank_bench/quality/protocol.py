@@ -13,7 +13,7 @@ PresetName: TypeAlias = Literal["beir", "long", "vidore"]
 
 class Preset(NamedTuple):
     candidates: int = 100
-    measure: str = "nDCG@10"
+    measures: tuple[str, ...] = ("nDCG@10",)
     lengths: tuple[int, ...] = ()  # each is a `max_length` to test at
     drops_own_id: bool = False  # BEIR never ranks the document that has the query's id
 
@@ -22,14 +22,14 @@ PRESETS = {
     None: Preset(),
     "beir": Preset(drops_own_id=True),
     "long": Preset(lengths=(2048, 4096, 8192)),
-    "vidore": Preset(20, "nDCG@5"),
+    "vidore": Preset(20, ("nDCG@5",)),
 }
 
 
 @dataclass(frozen=True)
 class Protocol:
     preset_name: PresetName | None = None
-    measure: str | None = None
+    measures: Sequence[str] = ()
     split: str = "test"
     subset: str | None = None
     qrels: Path | None = None
@@ -66,7 +66,8 @@ class Protocol:
     def preset(self) -> Preset:
         """With the user's own choices in place."""
         preset = PRESETS[self.preset_name]
-        return preset._replace(candidates=self.candidates or preset.candidates, measure=self.measure or preset.measure)
+        measures = tuple(dict.fromkeys(self.measures)) or preset.measures
+        return preset._replace(candidates=self.candidates or preset.candidates, measures=measures)
 
     def variants(self, settings: Settings) -> dict[str, Settings]:
         """By what each adds to a system's name."""

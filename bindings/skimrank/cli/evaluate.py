@@ -23,7 +23,9 @@ def evaluate(
     datasets: Annotated[list[str], typer.Argument(help="Folders or Hugging Face names, in BEIR's or ViDoRe's layout.")],
     output: Annotated[Path, typer.Option(help="For runs, results, charts, and what resuming needs.")] = Path("eval"),
     preset: Annotated[PresetName | None, typer.Option(help="A paper's protocol.")] = None,
-    measure: Annotated[str | None, typer.Option(help="As ir_measures names it; usually nDCG@10.")] = None,
+    measure: Annotated[
+        list[str] | None, typer.Option(help="As ir_measures names it; usually nDCG@10. Repeatable.")
+    ] = None,
     split: str = "test",
     subset: Annotated[str | None, typer.Option(help="The language, in a set with one folder for each.")] = None,
     qrels: Annotated[Path | None, typer.Option(help="Judgements, instead of the collection's.")] = None,
@@ -41,7 +43,7 @@ def evaluate(
     ] = None,
     cross_encoder: Annotated[list[str] | None, typer.Option(help="A text reranker to test too. Repeatable.")] = None,
     fusion: Annotated[bool, typer.Option("--fusion", help="Also test each mode fused with the first stage.")] = False,
-    fusion_weight: Annotated[float | None, typer.Option(help="Instead of the readout's, or 0.8.")] = None,
+    fusion_weight: Annotated[float | None, typer.Option(help="Instead of the readout's, or the default.")] = None,
     rescore: Annotated[int, typer.Option(help="Candidates that a cascade scores again.")] = DEFAULT_RESCORE,
     instruction: Instruction = None,
     calibrate: Annotated[int, typer.Option(help="Fit the readout on so many queries, which are not tested.")] = 0,
@@ -55,7 +57,7 @@ def evaluate(
     search = {"target": target, "order": fast_order, "depth": depth, "keep": keep}
     protocol = Protocol(
         preset_name=preset,
-        measure=measure,
+        measures=measure or (),
         split=split,
         subset=subset,
         qrels=qrels,
@@ -87,16 +89,23 @@ def evaluate(
     results = []
     for name in datasets:
         results.append(result := evaluation.evaluate(name, protocol, settings, output))
-        plot_quality(result, output / result.dataset / "quality.png")
-        if not as_json:
-            _print_result(result)
+        for table in result.by_measure():
+            chart = "quality" if table.measure == result.measure else evaluation.file_stem(f"quality-{table.measure}")
+            plot_quality(table, output / result.dataset / f"{chart}.png")
+            if not as_json:
+                _print_result(table)
         note(f"runs, results and chart: {output / result.dataset}")
     if as_json:
         print_json([result.record() for result in results])
     elif len(results) > 1:
-        systems = zip(*(result.standings for result in results), strict=True)
-        means = [(own[0].system, f"{fmean(standing.value.mean for standing in own):.4f}") for own in systems]
-        print_table(("system", f"mean {results[0].measure}"), means)
+        for tables in zip(*(result.by_measure() for result in results), strict=True):
+            _print_means(tables)
+
+
+def _print_means(results: "tuple[Evaluation, ...]") -> None:
+    systems = zip(*(result.standings for result in results), strict=True)
+    means = [(own[0].system, f"{fmean(standing.value.mean for standing in own):.4f}") for own in systems]
+    print_table(("system", f"mean {results[0].measure}"), means)
 
 
 def _print_result(result: "Evaluation") -> None:
