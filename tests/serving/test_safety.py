@@ -119,7 +119,7 @@ def test_limits_hold_before_anything_is_drawn(serve, load, monkeypatch):
 
 @pytest.mark.parametrize(
     "body",
-    [b"", b"{", b"[]", b"null", b"\xff", b"[" * 9999, b'{"query": "\\ud800", "texts": []}', b'{"query": NaN}'],
+    [b"", b"{", b"[]", b"null", b"\xff", b"[" * 9999, b'{"query": "\\ud8", "texts": []}', b'{"query": NaN}'],
     ids=range(8),
 )
 def test_malformed_json_is_a_400(client, body):

@@ -44,6 +44,7 @@ def serve(
     max_pages: Annotated[int, typer.Option(help="Over all the documents of a request.")] = _DEFAULT.max_pages,
     max_tokens: Annotated[int, typer.Option(help="Over all the documents of a request.")] = _DEFAULT.max_tokens,
     max_image_pixels: Annotated[int, typer.Option(min=1, help="Of an image as it is sent.")] = 64_000_000,
+    body_seconds: Annotated[float, typer.Option(help="How long a request's body may pause.")] = _DEFAULT.body_seconds,
     drain_seconds: Annotated[int, typer.Option(min=0, help="How long a shutdown waits for requests.")] = DRAIN_SECONDS,
     access_log: Annotated[bool, typer.Option("--access-log", help="Log each request's path and status.")] = False,
 ) -> None:
@@ -60,6 +61,7 @@ def serve(
         max_documents=max_documents,
         max_pages=max_pages,
         max_tokens=max_tokens,
+        body_seconds=body_seconds,
     )
     if not (api_key or allow_unauthenticated or is_loopback(host)):
         raise SkimrankError(

@@ -11,16 +11,15 @@ from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException as RoutingError
 
-from skimrank_engine.errors import blame
-
 from ..reranker import Reranker
 from .documents import Given, to_document
 from .errors import error_reply, json_reply
 from .guard import Guard, media_type
 from .options import ServerOptions
+from .parsing import text_of
 from .replies import RerankReply, ScoreReply, StoredDocument, TeiRanked, rerank_reply, score_reply, tei_reply
 from .requests import PutRequest, RerankRequest, ScoreRequest
-from .routing import JsonRoute, answer, service_of
+from .routing import MANY_DOCUMENTS, JsonRoute, answer, service_of
 from .service import Service
 
 _DOCUMENT = "/v1/documents/{id:path}"
@@ -82,7 +81,7 @@ async def score(request: Request, body: ScoreRequest) -> Response:
     return await answer(request, lambda: score_reply(service.score(body), service.name))
 
 
-@router.post("/v1/documents", response_model=dict[str, list[str]])
+@router.post(MANY_DOCUMENTS, response_model=dict[str, list[str]])
 async def put_documents(request: Request, body: PutRequest) -> Response:
     """Stores documents by id. If some cannot be read, the rest are stored and `failures` names those."""
 
@@ -101,8 +100,7 @@ async def put_document(request: Request, id: str, body: Annotated[Given | bytes,
         if not isinstance(body, bytes):
             document = to_document(body, repr(id))
         elif media_type(request.headers).startswith("text/"):
-            with blame(repr(id), UnicodeError):
-                document = body.decode("utf-8-sig")
+            document = text_of(body, request.headers["content-type"], repr(id))
         else:
             document = body
         service_of(request).put({id: document})

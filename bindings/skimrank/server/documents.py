@@ -51,7 +51,7 @@ class Fields(BaseModel):
     text: str | None = None
     image: str | None = None
     pdf: str | None = None
-    content: Annotated[list[ContentPart], Field(max_length=256)] | str | None = None
+    content: Annotated[list[ContentPart], Field(max_length=256, fail_fast=True)] | str | None = None
 
     def elements(self) -> list[Element]:
         elements: list[Element] = [] if self.text is None else [self.text]

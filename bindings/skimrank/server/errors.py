@@ -36,7 +36,12 @@ _STATUSES = (
     (SkimrankError, 400),
 )
 _TEI_KINDS = {424: "Backend", 429: "Overloaded", 500: "Backend", 503: "Unhealthy"}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
+}
 
 
 def json_reply(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

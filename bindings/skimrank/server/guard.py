@@ -1,24 +1,24 @@
-"""What every request passes before a route sees it: the key or the host, the content type, and the body's size."""
+"""What every request passes before a route sees it: the key or the host, the content type, and the body's limits."""
 
 import ipaddress
 import secrets
 import time
 from collections.abc import Callable
+from urllib.parse import unquote_to_bytes
 
 from fastapi import HTTPException
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from skimrank_engine.allowance import TooLargeError
-from skimrank_engine.errors import OverloadedError
+from skimrank_engine.errors import blame
 
 from .errors import error_reply
 from .options import ServerOptions
+from .uploads import Uploads
 
 # No public DNS record can give out these names.
 _OWN_NAMES = ("localhost", "host.docker.internal", "host.containers.internal")
-# Memory is bounded by this many of the largest bodies, however many requests are pending.
-_BODIES_AT_ONCE = 8
 
 
 def media_type(headers: Headers) -> str:
@@ -31,24 +31,13 @@ class Guard:
     def __init__(self, app: ASGIApp, options: ServerOptions, on_reply: Callable[[str, int, float], None]) -> None:
         self._app, self._options, self._on_reply = app, options, on_reply
         self._names = {*_OWN_NAMES, *map(str.lower, options.allowed_hosts)}
-        self._held = 0  # bytes of the bodies of requests under way
+        self._uploads = Uploads(options)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, size, status = time.perf_counter(), 0, 0
-        limit = self._options.max_body_bytes
-
-        async def counted_receive() -> Message:
-            nonlocal size
-            message = await receive()
-            more = len(message.get("body", b""))
-            size, self._held = size + more, self._held + more
-            if size > limit:
-                raise TooLargeError("bytes", limit)
-            if more and self._held > limit * _BODIES_AT_ONCE:
-                raise OverloadedError("too many large requests are pending; try again shortly")
-            return message
+        started = time.perf_counter()
+        status = 0
 
         async def watched_send(message: Message) -> None:
             nonlocal status
@@ -57,13 +46,13 @@ class Guard:
 
         try:
             self._check(scope, Headers(scope=scope))
-            await self._app(scope, counted_receive, watched_send)
+            with self._uploads.limited(receive) as limited_receive:
+                await self._app(scope, limited_receive, watched_send)
         except Exception as error:
             if status:
                 raise
             await error_reply(error, scope)(scope, receive, watched_send)
         finally:
-            self._held -= size
             self._on_reply(getattr(scope.get("route"), "path_format", "other"), status, time.perf_counter() - started)
 
     def _check(self, scope: Scope, headers: Headers) -> None:
@@ -81,6 +70,9 @@ class Guard:
         # A route's pattern would match before a final newline, and so name another document.
         if "\n" in scope["path"]:
             raise HTTPException(400, "a path holds no control characters")
+        # The server turns every other byte into U+FFFD, so different ids would name one document.
+        with blame("a path must be percent-encoded UTF-8", UnicodeError):
+            unquote_to_bytes(scope.get("raw_path") or b"").decode()
         if int(headers.get("content-length", 0)) > self._options.max_body_bytes:
             raise TooLargeError("bytes", self._options.max_body_bytes)
 

@@ -27,9 +27,17 @@ class ServerOptions:
     max_pages: int = 2_000
     max_tokens: int = 4_000_000
 
+    body_seconds: float = 30  # that a body may pause for
+
     def __post_init__(self) -> None:
         check_choice("mode", self.mode, Mode)
         for name in ("rescore", "max_body_bytes", "max_documents", "max_pages", "max_tokens"):
             check_range(name, getattr(self, name), 1)
+        check_range("body_seconds", self.body_seconds, 0.001)
         if self.api_key is not None and not self.api_key.strip():
             raise SkimrankError("the API key is blank")
+
+    @property
+    def max_json_values(self) -> int:
+        """Keys count too."""
+        return max(self.max_body_bytes // 32, 1 << 21)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, NotRequired, cast
 
 from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's own
 
+from skimrank_engine.documents.geometry import Box
 from skimrank_engine.results import Part, Result
 from skimrank_engine.settings import Mode
 
@@ -26,6 +27,7 @@ class Details(TypedDict):
     mode: Mode
     id: NotRequired[str]
     page: NotRequired[int]
+    box: NotRequired[Box]
     warnings: NotRequired[Sequence[str]]
     parts: NotRequired[list[Part]]
 
@@ -116,6 +118,8 @@ def _details(result: Result, with_parts: bool | None = False) -> Details:
         details["id"] = result.id
     if (page := result.page) is not None:
         details["page"] = page
+    if (box := result.parts[result.best_part].box) is not None:
+        details["box"] = box
     if result.warnings:
         details["warnings"] = result.warnings
     if with_parts:

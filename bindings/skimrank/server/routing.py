@@ -3,18 +3,21 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
-from fastapi import HTTPException, Request, Response
+from fastapi import Request, Response
 from fastapi.routing import APIRoute
-from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 
-from skimrank_engine.allowance import TooLargeError
-
 from .errors import json_reply
-from .requests import COUNTED
+from .guard import media_type
+from .parsing import check_counts, json_of
 from .service import Service
+
+MANY_DOCUMENTS = "/v1/documents"
+# A larger body is parsed on a thread, so that other requests go on meanwhile.
+_SMALL_BODY = 1 << 20
 
 
 def service_of(request: Request) -> Service:
@@ -22,20 +25,27 @@ def service_of(request: Request) -> Service:
     return service
 
 
-class _JsonRequest(Request):
+class _ReadRequest(Request):
+    """Read before FastAPI asks, which would turn every error into a 400, and keep JSON's bytes beside its values."""
+
+    _value: Any = None
+
+    async def read(self, names_documents: bool) -> None:
+        body = b"".join([chunk async for chunk in self.stream()])
+        kind = media_type(self.headers)
+        if not body or not (kind == "application/json" or (kind.startswith("application/") and kind.endswith("+json"))):
+            self._body = body
+            return
+        options = service_of(self).options
+        parse = partial(json_of, body, options, names_documents)
+        self._value = parse() if len(body) <= _SMALL_BODY else await asyncio.to_thread(parse)
+        self._body = b"parsed"
+        if isinstance(self._value, dict) and self.method == "POST":
+            self.state.tei = self._value.get("texts") is not None
+            check_counts(self._value, options.max_documents)
+
     async def json(self) -> Any:
-        """Stricter than the standard parser, which lets in NaN and lone surrogates that no reply could echo."""
-        try:
-            body = from_json(await self.body(), allow_inf_nan=False)
-        except ValueError as error:
-            raise HTTPException(400, f"the body is not valid JSON: {error}") from None
-        if isinstance(body, dict) and self.method == "POST":
-            self.state.tei = body.get("texts") is not None
-            # Before validation, which would build a model for each.
-            limit = service_of(self).options.max_documents
-            if any(isinstance(many := body.get(name), list | dict) and len(many) > limit for name in COUNTED):
-                raise HTTPException(413, str(TooLargeError("documents", limit)))
-        return body
+        return self._value
 
 
 class JsonRoute(APIRoute):
@@ -43,9 +53,9 @@ class JsonRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def read_and_handle(request: Request) -> Response:
-            request = _JsonRequest(request.scope, request.receive)
+            request = _ReadRequest(request.scope, request.receive)
             if self.body_field:
-                await request.body()  # here, since FastAPI would turn any error while reading it into a 400
+                await request.read(names_documents=self.path == MANY_DOCUMENTS)
             return await handle(request)
 
         return read_and_handle

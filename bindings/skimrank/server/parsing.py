@@ -1,0 +1,99 @@
+"""From a body's bytes to JSON values or to text."""
+
+import codecs
+import re
+from email.message import Message
+from typing import Any
+
+from pydantic_core import from_json
+
+from skimrank_engine.allowance import TooLargeError
+from skimrank_engine.documents.text import decoded
+from skimrank_engine.errors import SkimrankError, blame
+
+from .options import ServerOptions
+from .requests import COUNTED
+
+_MARKS = codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
+# One of these comes before each key and each value, and the quotation marks tell which of them are only text.
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[{,:'))
+# An escaped backslash and a whole pair are matched only so as to pass over them.
+_SURROGATE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u([dD][89a-fA-F][0-9a-fA-F]{2}))")
+
+
+def text_of(body: bytes, content_type: str, name: str) -> str:
+    header = Message()
+    header["content-type"] = content_type
+    charset = header.get_content_charset() or "utf-8"
+    try:
+        return decoded(body, charset)
+    except LookupError:
+        raise SkimrankError(f"{name}: unknown charset {charset!r}") from None
+    except UnicodeError:
+        raise SkimrankError(f"{name}: not valid {charset}; name its encoding with `charset=` in Content-Type") from None
+
+
+def json_of(body: bytes, options: ServerOptions, names_documents: bool) -> Any:
+    """With `names_documents`, the keys of its `documents` are ids."""
+    with blame("the body is not valid JSON", ValueError):
+        if body.startswith(_MARKS):
+            body = decoded(body, "utf-8").encode()
+        keys = _count_keys(body, options.max_json_values)
+        try:
+            value = _parsed(body)
+        except ValueError:
+            if not _SURROGATE.search(body):
+                raise
+            value = _parsed_with_lone_surrogates(body, names_documents)
+    if names_documents and _keys_in(value) < keys:
+        raise SkimrankError("an id or a field's name is given twice in one object")
+    return value
+
+
+def check_counts(value: dict[str, Any], limit: int) -> None:
+    """Before validation, which would build a model for each."""
+    if any(isinstance(many := value.get(name), list | dict) and len(many) > limit for name in COUNTED):
+        raise TooLargeError("documents", limit)
+
+
+def _parsed(body: bytes | bytearray) -> Any:
+    """Unlike the standard parser, it bounds the nesting and refuses NaN."""
+    return from_json(body, allow_inf_nan=False)
+
+
+def _count_keys(body: bytes, most_values: int) -> int:
+    """Refuses too many values before any is built, since `{},` takes twenty times its size in memory."""
+    marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    if marks.count(b'"') <= 2 * most_values:
+        outside_strings = re.sub(rb'"[^"]*"', b"", marks)
+        if len(outside_strings) <= most_values:
+            return outside_strings.count(b":")
+    raise TooLargeError("JSON keys and values", most_values)
+
+
+def _keys_in(value: Any) -> int:
+    if isinstance(value, dict):
+        return len(value) + sum(map(_keys_in, value.values()))
+    return sum(map(_keys_in, value)) if isinstance(value, list) else 0
+
+
+def _parsed_with_lone_surrogates(body: bytes, names_documents: bool) -> Any:
+    """Each becomes U+FFFD, as in `well_formed`. Two ids could then become one, so an id may hold none."""
+    ids_otherwise = _ids(_parsed(_replaced(body, b"0020")), names_documents)
+    value = _parsed(_replaced(body, b"fffd"))
+    if _ids(value, names_documents) != ids_otherwise:
+        raise SkimrankError("an id holds a lone surrogate, which is not valid Unicode")
+    return value
+
+
+def _replaced(body: bytes, digits: bytes) -> bytearray:
+    mended = bytearray(body)
+    for match in _SURROGATE.finditer(body):
+        if match[1]:
+            mended[match.start(1) : match.end(1)] = digits
+    return mended
+
+
+def _ids(value: Any, names_documents: bool) -> list[str]:
+    ids = value.get("documents" if names_documents else "ids") if isinstance(value, dict) else None
+    return [id_ for id_ in ids if isinstance(id_, str)] if isinstance(ids, dict if names_documents else list) else []
