@@ -35,7 +35,7 @@ class Layout:
 
     @classmethod
     def from_plan(cls, plan: Plan, prompter: Prompter, most_tokens: int | None = None) -> "Layout":
-        """A text of over `most_tokens` is tokenised only a little past them."""
+        """A text of over `most_tokens` may be tokenised only one token past them."""
         sections = []
         is_whole = True
         for section in plan.sections:

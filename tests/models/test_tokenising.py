@@ -56,9 +56,9 @@ def test_text_with_no_spaces_or_no_order(tokenizer, letters):
     assert_same_as_whole(tokenizer, "".join(random.Random(0).choices(letters, k=20_000)))
 
 
-def test_it_stops_soon_after_the_tokens_that_are_wanted(tokenizer):
+def test_it_stops_just_after_the_tokens_that_are_wanted(tokenizer):
     text = random_text(20_000, random.Random(0))
     tokens, is_all = tokenising.tokenise(tokenizer, text, most=256)
     assert not is_all
-    assert 256 < len(tokens.ids) <= tokenising.PIECE
-    assert tokens.ids.tolist() == tokenizer.encode(text, add_special_tokens=False).ids[: len(tokens.ids)]
+    assert len(tokens.ids) == 257
+    assert tokens.ids.tolist() == tokenizer.encode(text, add_special_tokens=False).ids[:257]

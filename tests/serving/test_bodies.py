@@ -138,6 +138,12 @@ def test_millions_of_values_are_refused_but_not_as_many_commas_in_a_text(client)
     assert post(client, REQUEST | {"padding": '\\",{[:' * 2_200_000}).status_code == 200
 
 
+def test_text_that_takes_four_times_its_size_in_memory_counts_as_that(serve):
+    client = serve(max_body_bytes=1 << 20)
+    assert post(client, REQUEST | {"padding": "’" + "a" * 1_000_000}).status_code == 200
+    assert post(client, REQUEST | {"padding": "😀" + "a" * 1_000_000}).status_code == 413
+
+
 def test_a_reply_says_where_in_a_page_the_best_window_lies(client, reranker, monkeypatch):
     assert "box" not in post(client, REQUEST).json()["results"][0]
     (result,) = reranker.rank("fare?", ["bal"])

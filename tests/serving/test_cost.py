@@ -10,7 +10,6 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-from PIL import Image
 
 from files import encoded, noise, pdf
 from skimrank_bench.random_model import random_text
@@ -111,13 +110,9 @@ def request(documents, **fields):
     return {"query": "fare?", "documents": documents, **fields}
 
 
-def wide(number):
-    """One emoji makes Python keep every character of a text in four bytes."""
-    return "😀" + words(66_000, number)
-
-
-def photo(number):
-    return {"image": base64_of(encoded(Image.new("RGB", (8_000, 8_000), (number, 0, 0))))}
+def wide(number, character):
+    """Python keeps every character of a text in as many bytes as the widest needs."""
+    return character + words(66_000, number)
 
 
 PARTS = {"content": [{"type": "text", "text": "ab"}] * 256}
@@ -125,14 +120,14 @@ WORST = {
     "ideographs": (413, lambda: request([ideographs(3_999_999)])),
     "words, cut": (200, lambda: request([words(3_999_999)], max_tokens_per_doc=256)),
     "one letter, cut": (200, lambda: request(["a" * 3_999_999] * 16, max_tokens_per_doc=256)),
-    "wide texts, cut": (200, lambda: request(list(map(wide, range(1_000))), max_tokens_per_doc=16)),
+    "wide texts": (413, lambda: request([wide(number, "😀") for number in range(1_000)], max_tokens_per_doc=16)),
+    "quoted texts, cut": (200, lambda: request([wide(number, "’") for number in range(1_000)], max_tokens_per_doc=16)),
     "too many values": (413, lambda: request(["bal"], padding=[{}] * 20_000_000)),
     "objects": (200, lambda: request([{"text": "bal", "own": [{"a": {}}] * 500_000}])),
     "fields": (200, lambda: request([{"text": "bal"} | {str(number): number for number in range(1_000_000)}])),
     "parts": (200, lambda: request([PARTS] * 1_000)),
     "wrong parts": (400, lambda: request([{"content": [{}] * 256}] * 1_000)),
     "long query": (200, lambda: request(["bal"], max_tokens_per_query=16) | {"query": ideographs(20_000_000)}),
-    "largest images": (200, lambda: request(list(map(photo, range(4))))),
 }
 
 

@@ -38,6 +38,10 @@ class ServerOptions:
             raise SkimrankError("the API key is blank")
 
     @property
+    def max_text_bytes(self) -> int:
+        return 2 * max(self.max_body_bytes, 1 << 20)
+
+    @property
     def max_json_values(self) -> int:
         """Keys count too."""
         return max(self.max_body_bytes // 32, 1 << 21)

@@ -2,6 +2,8 @@
 
 import codecs
 import re
+import sys
+from collections.abc import Iterator
 from email.message import Message
 from typing import Any
 
@@ -45,7 +47,8 @@ def json_of(body: bytes, options: ServerOptions, names_documents: bool) -> Any:
             if not _SURROGATE.search(body):
                 raise
             value = _parsed_with_lone_surrogates(body, names_documents)
-    if names_documents and _keys_in(value) < keys:
+    _check_text_memory(value, len(body), options.max_text_bytes)
+    if names_documents and sum(len(each) for each in _within(value) if isinstance(each, dict)) < keys:
         raise SkimrankError("an id or a field's name is given twice in one object")
     return value
 
@@ -71,10 +74,23 @@ def _count_keys(body: bytes, most_values: int) -> int:
     raise TooLargeError("JSON keys and values", most_values)
 
 
-def _keys_in(value: Any) -> int:
-    if isinstance(value, dict):
-        return len(value) + sum(map(_keys_in, value.values()))
-    return sum(map(_keys_in, value)) if isinstance(value, list) else 0
+def _check_text_memory(value: Any, body_bytes: int, limit: int) -> None:
+    """One emoji makes Python keep every character of its string in four bytes, and so does each copy."""
+    if 4 * body_bytes > limit:
+        wide = (each for each in _within(value) if isinstance(each, str) and not each.isascii())
+        if sum(sys.getsizeof(text) - sys.getsizeof("😀") for text in wide) > limit:
+            raise TooLargeError("bytes of text in memory", limit)
+
+
+def _within(value: Any) -> Iterator[Any]:
+    """The value, and every key and value inside it."""
+    waiting = [value]
+    while waiting:
+        yield (each := waiting.pop())
+        if isinstance(each, dict):
+            waiting += each.values()
+        if isinstance(each, dict | list):
+            waiting += each
 
 
 def _parsed_with_lone_surrogates(body: bytes, names_documents: bool) -> Any:

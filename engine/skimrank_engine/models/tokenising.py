@@ -31,13 +31,15 @@ class Tokens(NamedTuple):
 
 
 def tokenise(tokenizer: Tokenizer, text: str, most: int | None = None) -> tuple[Tokens, bool]:
-    """The same tokens as the whole text gives, and whether they are all. It stops soon after it has passed `most`."""
+    """The same tokens as the whole text gives, and whether they are all. If not, there are `most` + 1."""
     parts: list[Tokens] = []
     count = 0
     for part, is_last in _parts(tokenizer, text):
         parts.append(part)
+        before = count
         count += len(part.ids)
-        if is_last or (most is not None and count > most):
+        if not is_last and most is not None and count > most:
+            parts[-1] = Tokens(*(array[: most + 1 - before] for array in part))
             break
     return Tokens(*map(np.concatenate, zip(*parts, strict=True))), is_last
 
