@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 import torch
 
+from skimrank_kernels.language import HAS_TRITON
+
+from .cuda import copy_streams, require_c_compiler
 from .errors import SkimrankError, blame
 from .settings import Dtype
 
@@ -36,11 +39,16 @@ class Placement:
         return tensor.pin_memory().to(self.device, non_blocking=True) if self.on_gpu else tensor
 
     def download(self, tensors: Sequence[torch.Tensor]) -> Callable[[], Sequence[torch.Tensor]]:
-        """Queues copies to the host, and returns a function that waits for them and for nothing queued later."""
+        """Queues copies to the host beside the next batch, and returns a function that waits for them alone."""
         if not self.on_gpu:
             return lambda: tensors
-        copies, done = [tensor.to("cpu", non_blocking=True) for tensor in tensors], torch.cuda.Event()
-        done.record()
+        stream = copy_streams(self.device).down
+        stream.wait_stream(torch.cuda.current_stream(self.device))
+        with torch.cuda.stream(stream):
+            copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+        for tensor in tensors:
+            tensor.record_stream(stream)  # its memory is not reused before it has been copied
+        done = stream.record_event()
 
         def wait() -> Sequence[torch.Tensor]:
             done.synchronize()
@@ -56,6 +64,8 @@ def choose_placement(device: str | None, dtype: Dtype | None, fp8: bool) -> Plac
         if (chosen.index or 0) >= torch.cuda.device_count():
             raise SkimrankError(f"device {device!r}: this machine has {torch.cuda.device_count()} CUDA devices")
         chosen = torch.device("cuda", torch.cuda.current_device() if chosen.index is None else chosen.index)
+        if HAS_TRITON:
+            require_c_compiler()
     elif chosen.type != "cpu":
         raise SkimrankError(f"device {device!r}: only cpu and cuda are supported")
     if (

@@ -60,11 +60,11 @@ class Encoder:
     def wanted(self, use: Use) -> list[Wanted]:
         return [Wanted(f"{key}-{self.recipe}", use.candidate, sheet) for key, sheet in use.window.sheets.items()]
 
-    def features(self, uses: Sequence[Use]) -> list[list[Entry]]:
+    def features(self, uses: Sequence[Use], passing: bool = False) -> list[list[Entry]]:
         """Each window's sheets. If one cannot be encoded, the others are stored before the error is raised."""
         per_use = [self.wanted(use) for use in uses]
         wanted = {item.key: item for items in per_use for item in items}
-        found, failure = self._tiers.fetch(wanted), None
+        found, failure = self._tiers.fetch(wanted, passing), None
         missing = [item for key, item in wanted.items() if key not in found]
         for item, outcome in self.build(missing, must_write=False) if missing else ():
             if isinstance(outcome, Entry):

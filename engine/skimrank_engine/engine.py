@@ -143,8 +143,7 @@ class Engine:
         self.backend.close()
         self.store.catalogue.close()
         self._remove_scratch()
-        for tier in (self.tiers.gpu, self.tiers.host):
-            tier.drop(lambda _: True)
+        self.tiers.close()
 
     def _leave_to_parent(self) -> None:
         """In a forked child. With its parts gone, whatever is asked of this engine raises at once."""

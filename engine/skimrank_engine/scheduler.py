@@ -216,7 +216,8 @@ class Scheduler:
             raise failure
         if self._placement.on_gpu:
             # After an illegal access or a failed kernel every CUDA call raises, and this one ends the worker.
-            torch.cuda.synchronize(self._placement.device)
+            # Waiting for the whole card would also raise while another reranker is capturing a graph.
+            torch.cuda.current_stream(self._placement.device).synchronize()
         for job in batch.jobs:
             try:
                 job.future.set_result(_alone(batch.stage, job.items, failure if len(batch.jobs) == 1 else None))

@@ -142,6 +142,8 @@ def _attention(
     TO_VALUE: tl.constexpr = KV_HEADS * DIM
     kv_head, tile = tl.program_id(0) % KV_HEADS, tiles + tl.program_id(0) // KV_HEADS * COLUMNS
     start, length, first = tl.load(tile), tl.load(tile + 1).to(tl.int32), tl.load(tile + 7).to(tl.int32)
+    if length == 0:  # most tiles of a CUDA graph are padding
+        return
 
     slots, dims = tl.arange(0, ROWS)[:, None], tl.arange(0, BLOCK_DIM)[None, :]
     tokens, heads = first + slots // GROUP, kv_head * GROUP + slots % GROUP
@@ -196,6 +198,5 @@ def _attention(
     peak, total, mixed = _attend_rows(
         queries, first_own, own, last_visible, peak, total, mixed, STRIDE, TO_VALUE, SCALE, DIM, KEYS, BLOCK_DIM
     )
-    # The peak contributes 1, so only the empty tiles that pad a CUDA graph have a total below it.
-    mixed /= tl.maximum(total, 1.0)[:, None]
+    mixed /= total[:, None]
     tl.store(out + (start + tokens) * HEADS * DIM + heads * DIM + dims, mixed.to(out.dtype.element_ty), live)

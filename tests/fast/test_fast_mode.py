@@ -4,22 +4,17 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
-import tiny
 from files import noise, pdf
 from readouts import with_margin_readout
-from reference import Reference
 from skimrank import CalibrationError, Reranker, SkimrankError
 from skimrank_bench.random_model import random_text
-from skimrank_engine.backends import graphs, native
 from skimrank_engine.corpus import Use
 from skimrank_engine.fast import calibration as calibrating
 from skimrank_engine.fast.readout import Readout
 from skimrank_engine.fast.subsampling import kept_rows
 from skimrank_engine.fusion import DEFAULT_WEIGHT
-from skimrank_kernels import TRITON
 
 CHANCE = random.Random(0)
 TEXTS = {f"t{n}": random_text(8 + n, CHANCE) for n in range(8)}
@@ -206,40 +201,6 @@ def test_subsampling_keeps_markers_and_drops_blank_paper_first(load):
     assert inked.tolist() == list(range(8, 16))
     assert set(np.flatnonzero(window.ids != token)) < set(rows)
     assert kept_rows(window, features, token, 0.5, "even")[1].tolist() == [0, 2, 5, 7, 8, 10, 13, 15]
-
-
-def test_the_prefix_path_on_the_kernels_with_padded_batches(load, tmp_path, monkeypatch):
-    """Without a GPU a replay is a call, which still tests the padding and the reuse of the buffers."""
-    pytest.importorskip("triton")
-    monkeypatch.setattr("skimrank_engine.models.decoder.ops_for", lambda *_: TRITON)
-    if not torch.cuda.is_available():
-        monkeypatch.setattr(native.Exit, "_can_capture", lambda self: True)
-        monkeypatch.setattr(graphs.Graphs, "_capture", lambda self, static: lambda: self._forward(static))
-        monkeypatch.setattr(graphs, "BUCKETS", (64,))
-    config = tiny.config("qwen")
-    config["text_config"] |= {"num_hidden_layers": 2, "num_key_value_heads": 1}  # the interpreter is slow
-    config["vision_config"]["deepstack_visual_indexes"] = [0]
-    qwen = tiny.save_model(tmp_path, config)
-    reranker, documents = with_margin_readout(load(qwen, prompt="yes-no")), ["bal kul", noise(64, 64)]
-    for chosen in (documents, documents[1:]):
-        got = reranker.score("bal", chosen, mode="fast")
-        np.testing.assert_allclose(got, Reference(qwen).scores("bal", chosen, yes_no=True), atol=0.03)
-    assert len(reranker.engine.backend.exit(reranker.engine.readouts.find(None))._graphs._captured) == 1
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("fp8", [False, True])
-def test_every_bucket_and_tier_on_a_gpu_matches_the_cpu(load, fp8):
-    if fp8 and torch.cuda.get_device_capability() < (8, 9):
-        pytest.skip("needs FP8")
-    documents = [random_text(5 + n % 40, CHANCE) for n in range(400)] + [noise(1200, 1000)]
-    cpu = with_margin_readout(load(device="cpu", dtype="bfloat16", fp8=fp8))
-    for gpu_bytes in (None, 0):
-        gpu = with_margin_readout(load(dtype="bfloat16", fp8=fp8, gpu_cache_bytes=gpu_bytes))
-        gpu.warm_up("cascade")
-        for count, mode in ((401, "exact"), (401, "fast"), (100, "fast"), (7, "fast"), (1, "fast")):
-            got, want = (r.score(QUERY, documents[-count:], mode=mode) for r in (gpu, cpu))
-            assert np.abs(got - want).mean() < (0.25 if fp8 else 0.05)
 
 
 def test_prefixes_made_in_fp8_are_never_read_without_it(load, tmp_path):

@@ -17,8 +17,8 @@ from skimrank_engine.scheduler import ABANDONED, Scheduler, Stage, StoppedError
 @pytest.fixture(params=["cpu", "overlapped"])
 def scheduler(request, monkeypatch):
     """`overlapped` takes a GPU's path, where one batch is launched before the last is awaited."""
-    for name in ("set_device", "synchronize"):
-        monkeypatch.setattr(torch.cuda, name, lambda device: None)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(synchronize=lambda: None))
     scheduler = Scheduler(SimpleNamespace(on_gpu=request.param == "overlapped", device=None))
     yield scheduler
     scheduler.close()
@@ -157,6 +157,6 @@ def test_a_broken_cuda_context_stops_the_worker(scheduler, monkeypatch):
     def illegal_access(_):
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
-    monkeypatch.setattr(torch.cuda, "synchronize", illegal_access)
+    monkeypatch.setattr(torch.cuda, "current_stream", illegal_access)
     error = scheduler.submit(doubling([], check=illegal_access), [1], 1).exception(60)
     assert type(error) is (StoppedError if scheduler._placement.on_gpu else RuntimeError)

@@ -146,10 +146,10 @@ def test_a_document_replaced_during_a_query_gets_its_new_score(load, reopen, sto
     reader, writer = reopen(), reopen()
     fetch, replaced = reader.engine.tiers.fetch, []
 
-    def replace_first(keys):
+    def replace_first(*arguments):
         if not replaced:
             replaced.append(writer.index({"image": noise(64, 96, 7)}))
-        return fetch(keys)
+        return fetch(*arguments)
 
     monkeypatch.setattr(reader.engine.tiers, "fetch", replace_first)
     assert reader.score(QUERY, ids=["image"]) == load().score(QUERY, [noise(64, 96, 7)])

@@ -44,7 +44,7 @@ class Exit:
         # Under a document-first readout every prompt has this head. It is held here once, and in no prefix.
         self._head = model.prompter.head(readout.instruction if readout else None)
         self._head_kv: Tensor | None = None
-        self._graphs = Graphs(self._run) if self._stored and self._can_capture() else None
+        self._graphs = Graphs(self._run, model.placement.device) if self._stored and self._can_capture() else None
         self.stage = Stage("fast" if readout else "exact", budget, self._launch)
 
     def pack(self, pairs: Sequence[Pair]) -> Packed:

@@ -83,7 +83,7 @@ class Prefixes:
     def compute(self, uses: Sequence[Use]) -> list[Entry]:
         """One batch, which is not stored."""
         prompt, setting, items = Prompt(self._head, self._head[:0], 0), self._setting, []
-        for use, features in zip(uses, self._encoder.features(uses), strict=True):
+        for use, features in zip(uses, self._encoder.features(uses, passing=True), strict=True):
             rows, _ = kept_rows(use.window, features, self._model.prompter.image_token, setting.keep, setting.pattern)
             items.append(_Item(Pair(prompt, use.window, features), rows))
         computed = self._scheduler.submit(self._stage, items, sum(len(use.window.ids) for use in uses)).result()

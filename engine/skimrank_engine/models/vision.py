@@ -54,6 +54,8 @@ class Tower:
         self._embed = linear(placement.put(weight), placement.put(checkpoint[f"{names.patches}.bias"]))
         table = checkpoint[f"{names.positions}.weight"].to(device, torch.float32)
         self._position_table = table.T.unflatten(1, (-1, int(len(table) ** 0.5)))[None]  # [1, hidden, side, side]
+        speeds = frequencies(10_000, table.shape[1] // spec.heads // 4)
+        self._speeds = torch.tensor(speeds, dtype=torch.float32, device=device)
         self._blocks = [self._load_block(f"{names.blocks}.{block}") for block in range(spec.depth)]
         self._mergers = [
             (
@@ -110,10 +112,7 @@ class Tower:
         size = rows * merge, columns * merge
         positions = F.interpolate(self._position_table, size, mode="bilinear", align_corners=True)[0]
         axes = torch.meshgrid([torch.arange(side, device=device) for side in size], indexing="ij")
-        speeds = torch.tensor(
-            frequencies(10_000, len(positions) // self._spec.heads // 4), dtype=torch.float32, device=device
-        )
-        angles = (in_patch_order(torch.stack(axes))[..., None] * speeds).flatten(1)
+        angles = (in_patch_order(torch.stack(axes))[..., None] * self._speeds).flatten(1)
         embeddings = in_patch_order(positions).to(self._placement.residual_dtype).contiguous()
         return embeddings, torch.cat([angles.cos(), angles.sin()], dim=1)
 

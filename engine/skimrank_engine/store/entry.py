@@ -17,13 +17,14 @@ class Entry:
     values: Tensor
     scales: Tensor | None = None  # for int8 values: one for each vector along the last axis
     detail: NDArray[np.float32] | None = None  # for each visual token; it stays on the host
+    passing: bool = False  # wanted only to derive another entry, so it must push nothing out of a cache
 
     @property
     def tensors(self) -> list[Tensor]:
         return [self.values] if self.scales is None else [self.values, self.scales]
 
     def with_tensors(self, values: Tensor, scales: Tensor | None = None) -> "Entry":
-        return Entry(self.key, self.source, values, scales, self.detail)
+        return Entry(self.key, self.source, values, scales, self.detail, self.passing)
 
     def to_bytes(self) -> bytes:
         named = dict(zip(("values", "scales"), self.tensors, strict=False))

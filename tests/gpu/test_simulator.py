@@ -1,0 +1,83 @@
+"""The simulated card must object to planted faults, or its silence would prove nothing."""
+
+from contextlib import contextmanager, suppress
+
+import pytest
+import torch
+
+from files import noise
+from readouts import with_margin_readout
+from simulated_card.records import caller
+from skimrank_engine.backends import packing
+from skimrank_kernels import TRITON
+
+pytestmark = pytest.mark.gpu
+
+
+@contextmanager
+def objects(card, objection):
+    with suppress(Exception):
+        yield
+    assert any(objection in found for found in card.objections), card.objections
+    card.clear()
+
+
+@pytest.mark.parametrize(
+    ("owner", "call", "function", "objection"),
+    [
+        ("Stream", "wait_stream", "tiers.on_device", "another stream may still be writing"),
+        ("Stream", "wait_stream", "devices.download", "another stream may still be writing"),
+        ("Tensor", "record_stream", "tiers.on_device", "freed while another stream"),
+        ("Tensor", "record_stream", "devices.download", "freed while another stream"),
+        ("Event", "synchronize", "devices.wait", "the host did not wait"),
+    ],
+)
+def test_it_objects_when_a_call_is_removed(load, card, monkeypatch, owner, call, function, objection):
+    owner = torch.Tensor if owner == "Tensor" else getattr(torch.cuda, owner)
+    original = getattr(owner, call)
+    monkeypatch.setattr(owner, call, lambda *arguments: None if caller() == function else original(*arguments))
+    with objects(card, objection), load(gpu_cache_bytes=0) as reranker:
+        reranker.score("bal", [noise(64, 64)])
+
+
+def test_it_sees_a_prefix_that_was_freed_before_its_kernel_ran(load, card, monkeypatch):
+    made = packing.Sequences
+    monkeypatch.setattr(packing, "Sequences", lambda spans, prefixes, *rest: made(spans, prefixes and [], *rest))
+    with objects(card, "outside the live memory"), with_margin_readout(load(gpu_cache_bytes=0)) as reranker:
+        reranker.score("bal", ["kul"], mode="fast")
+
+
+def test_it_keeps_devices_apart(card):
+    first, second = (torch.ones(1, 4, device=device) for device in ("cuda:0", "cuda:1"))
+    with objects(card, "different devices"):
+        first + second
+    with objects(card, "different devices"):
+        first + torch.ones(1, 4)
+    with objects(card, "another's memory"):
+        TRITON.swiglu(second)
+
+
+def captured(x):
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+        out = x @ x
+    return graph, out
+
+
+def test_a_graph_runs_only_when_replayed_and_on_its_inputs_as_they_are_then(card):
+    graph, out = captured(x := torch.ones(2, 2, device="cuda"))
+    assert out.isnan().all()
+    x += 1
+    graph.replay()
+    assert out.tolist() == [[8, 8], [8, 8]]
+    del x
+    with objects(card, "input was freed"):
+        graph.replay()
+
+
+def test_torch_s_own_way_to_capture_has_the_faults_that_ours_avoids(card):
+    graph, _ = captured(x := torch.ones(2, 2, device="cuda"))
+    captured(x)
+    with objects(card, "workspace was freed"):
+        graph.replay()
+    with objects(card, "escaped a capture"), torch.cuda.device(1):
+        captured(torch.ones(2, 2, device="cuda"))
