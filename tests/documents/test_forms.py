@@ -52,10 +52,11 @@ def test_copied_fields_of_one_name_keep_their_own_values():
 
 @pytest.mark.parametrize("catalogue", ["", EMPTY_FORM])
 def test_a_typed_comment_is_drawn(catalogue):
-    comment = "<< /Subtype /FreeText /Rect [10 100 210 140] /Contents (Paid in full on the first of May) >>"
+    text = "The invoice of the first of May, for two tickets and a bicycle: Paid"
+    comment = f"<< /Subtype /FreeText /Rect [10 100 210 140] /Contents ({text}) >>"
     document = with_annotations(comment, catalogue=catalogue)
     assert not same(pages(document), pages(document.replace(b"Paid", b"Owed")))
-    assert keeps_its_plain_key(document) == (not catalogue)
+    assert not keeps_its_plain_key(document)
 
 
 @pytest.mark.parametrize("flag", ["/NeedsRendering true", ""])

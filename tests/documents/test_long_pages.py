@@ -1,9 +1,12 @@
 """Very tall and wide pages, and the cost of long files."""
 
 import pickle
+import subprocess
+import sys
 import time
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ from PIL import Image, PngImagePlugin, TiffImagePlugin
 from files import encoded, noise, one_page_pdf, scanned_pdf
 from pages import QWEN, SMOL, keeps_its_plain_key, pages, planned, same, sheets_of
 from skimrank import Limits, SkimrankError
+from skimrank_engine import encoding
 from skimrank_engine.documents import plan
 
 SMALL = {"max_pixels": 128 * 128, "batch_tokens": 64}  # a batch for each page
@@ -120,6 +124,25 @@ def test_a_pdf_is_not_sent_for_each_batch(load, monkeypatch):
     load(**SMALL).index({"scan": document})
     assert len(calls) >= 60
     assert sum(len(pickle.dumps(call)) for call in calls) < 12 * len(document)
+
+
+def test_a_long_file_among_many_documents_is_not_sent_for_each_batch(load, monkeypatch):
+    document = scanned_pdf(20, 340)
+    calls = counted(monkeypatch, encoding, "outcomes")
+    reranker = load(**SMALL)
+    reranker.index({"scan": document, "photo": noise(64, 64)} | {str(number): "text" for number in range(200)})
+    sent = [source.size for _, batch, bulk in calls if bulk for source, *_ in batch]
+    assert 0 < sum(sent) < len(document)
+    assert reranker.score("what?", ids=["scan"]) == pytest.approx(load(**SMALL).score("what?", [document]), abs=1e-4)
+
+
+def test_a_pdf_that_is_kept_open_makes_no_noise_at_exit():
+    program = (
+        "import files; from skimrank_engine.documents import geometry, pdf; "
+        "pdf.rasterise('key', files.pdf(['text']), [(0, geometry.View((8, 8)))])"
+    )
+    ran = subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[1], capture_output=True)
+    assert (ran.returncode, ran.stderr) == (0, b"")
 
 
 def test_a_tiffs_frames_are_not_walked_for_each_batch(load, monkeypatch):

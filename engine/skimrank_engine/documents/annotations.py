@@ -2,12 +2,13 @@
 
 import ctypes
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _NO_FIELD = -1
-_COMMENT_POINTS = 10
-_LETTER_POINTS = 5.5  # Helvetica's usual width at that size, with some to spare
+_COMMENT_POINTS = 12, 10, 8, 6  # the first at which it fits
+_LETTER_WIDTH = 0.55  # in font sizes: Helvetica's usual, with some to spare
+_ENCODING = "cp1252"
 
 
 def annotations(page: Any, subtype: int) -> Iterator[Any]:
@@ -42,31 +43,41 @@ def mend_widgets(page: Any, number: int, form: Any, has_fields: bool) -> bool:
 
 
 def mend_comments(page: Any) -> bool:
-    """PDFium lays out a typed comment that has no appearance, but not in a form that lists no fonts."""
+    """PDFium cuts a typed comment with no appearance at its first line, and omits it in a form that lists no fonts."""
     import pypdfium2 as pdfium
     from pypdfium2 import raw
 
-    def bare() -> Iterator[Any]:
-        return (note for note in annotations(page, raw.FPDF_ANNOT_FREETEXT) if not raw.FPDFAnnot_HasKey(note, b"AP"))
+    def lay_out(wanted: Callable[[str], bool]) -> list[bool]:
+        """For each comment with no appearance, whether it was given one."""
+        comments = annotations(page, raw.FPDF_ANNOT_FREETEXT)
+        bare = (comment for comment in comments if not raw.FPDFAnnot_HasKey(comment, b"AP"))
+        return [wanted(_text(comment, b"Contents")) and _set_appearance(comment) for comment in bare]
 
-    if not list(bare()):
-        return False
-    # Drawing is what makes it lay them out.
-    raw.FPDF_RenderPageBitmap(
-        pdfium.PdfBitmap.new_native(1, 1, raw.FPDFBitmap_BGRx), page, 0, 0, 1, 1, 0, raw.FPDF_ANNOT
-    )
-    mended = False
-    for note in bare():
-        box = raw.FS_RECTF()
-        raw.FPDFAnnot_GetRect(note, box)
-        letters = max(int(abs(box.right - box.left) / _LETTER_POINTS), 1)
-        lines = textwrap.wrap(_text(note, b"Contents"), letters)
-        shown = " ".join(f"<{line.encode('cp1252', 'replace').hex()}> '" for line in lines)
-        corner = f"{min(box.left, box.right):f} {max(box.top, box.bottom):f}"
-        # A font that the stream's resources lack is taken for Helvetica.
-        stream = f"BT 0 g /Helvetica {_COMMENT_POINTS} Tf {_COMMENT_POINTS} TL {corner} Td {shown} ET"
-        mended |= bool(raw.FPDFAnnot_SetAP(note, raw.FPDF_ANNOT_APPEARANCEMODE_NORMAL, _wide(stream)))
-    return mended
+    done = lay_out(lambda text: text.encode(_ENCODING, "replace").decode(_ENCODING) == text)
+    if not all(done):
+        # The form's own fonts may have the letters that Helvetica lacks. Drawing makes PDFium try them.
+        bitmap = pdfium.PdfBitmap.new_native(1, 1, raw.FPDFBitmap_BGRx)
+        raw.FPDF_RenderPageBitmap(bitmap, page, 0, 0, 1, 1, 0, raw.FPDF_ANNOT)
+        done += lay_out(bool)
+    return any(done)
+
+
+def _set_appearance(comment: Any) -> bool:
+    from pypdfium2 import raw
+
+    text = _text(comment, b"Contents")
+    box = raw.FS_RECTF()
+    raw.FPDFAnnot_GetRect(comment, box)
+    left, right = sorted((box.left, box.right))
+    bottom, top = sorted((box.bottom, box.top))
+    for points in _COMMENT_POINTS:
+        lines = textwrap.wrap(text, max(int((right - left) / (points * _LETTER_WIDTH)), 1))
+        if len(lines) * points < top - bottom:
+            break
+    shown = " ".join(f"<{line.encode(_ENCODING, 'replace').hex()}> '" for line in lines)
+    # A font that the stream's resources lack is taken for Helvetica.
+    stream = f"BT 0 g /Helvetica {points} Tf {points} TL {left:f} {top:f} Td {shown} ET"
+    return bool(raw.FPDFAnnot_SetAP(comment, raw.FPDF_ANNOT_APPEARANCEMODE_NORMAL, _wide(stream)))
 
 
 def _wide(text: str) -> Any:

@@ -60,7 +60,7 @@ def _open_heif(data: bytes) -> Image.Image:
 
     # Its opener stays unregistered, which would change what the caller's own `Image.open` accepts.
     Image.register_mime(HeifImageFile.format, "image/heif")
-    return HeifImageFile(io.BytesIO(data))
+    return HeifImageFile(io.BytesIO(data))  # type: ignore[no-untyped-call]
 
 
 class ImageFile:

@@ -1,10 +1,12 @@
 """PDF pages through PDFium. It is not thread-safe and can crash, so these functions run in `workers`."""
 
+import atexit
 import ctypes
 import re
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 from PIL import Image
@@ -38,7 +40,6 @@ class _Pages:
         self.files: list[PdfFile] = []
         self.unread: list[str] = []  # the names of other attachments
         self.close = weakref.finalize(self, _close, self.files)
-        self.close.atexit = False  # by then PDFium may be gone
         with pdfium_turn():
             self._add(data)
             cover = self.files[0]
@@ -117,6 +118,12 @@ def text_layer(data: bytes, pages: int) -> str:
         return "\n".join(file.page(number).get_textpage().get_text_range() for file, number in opened.places[:pages])
 
 
+@cache
+def _close_before_pdfium_exits() -> None:
+    """Exit handlers run last first, and pypdfium2's complains of open files on the terminal."""
+    atexit.register(recent.drop_all)
+
+
 class _NotOpenError(Exception):
     pass
 
@@ -127,7 +134,9 @@ def rasterise(key: str, data: bytes | None, views: Sequence[tuple[int, View]]) -
     def open_file() -> _Pages:
         if data is None:
             raise _NotOpenError
-        return _Pages(data)
+        opened = _Pages(data)
+        _close_before_pdfium_exits()
+        return opened
 
     try:
         # PDFium copies each stream that it reads.

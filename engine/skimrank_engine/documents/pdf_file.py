@@ -67,8 +67,8 @@ class PdfFile:
             self._page = self.document[number]
             self._number = number
             self.mended = mend_widgets(self._page, number, self._form, self._form_type != raw.FORMTYPE_NONE)
-            raw.FORM_OnAfterLoadPage(self._page, self._form)
             self.mended |= mend_comments(self._page)
+            raw.FORM_OnAfterLoadPage(self._page, self._form)
         return self._page
 
     def draw(self, number: int, view: View) -> Image.Image:

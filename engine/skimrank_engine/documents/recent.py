@@ -67,6 +67,10 @@ class _Shelf:
 _shelf = _Shelf()
 
 
+def drop_all() -> None:
+    _shelf.empty()
+
+
 @contextmanager
 def kept(key: str, make: Callable[[], T], weigh: Callable[[T], int]) -> Iterator[T]:
     """What `make` last gave for this key, if this process still has it, for one thread at a time."""
