@@ -1,5 +1,6 @@
 """Checkpoints with random weights, which transformers and skimrank both load. Speed does not depend on the values."""
 
+import copy
 import json
 import random
 from pathlib import Path
@@ -70,6 +71,26 @@ SHAPES: dict[str, dict[str, Any]] = {
         },
     },
 }
+# Every part of Qwen3-VL, with next to no arithmetic.
+SHAPES["tiny"] = copy.deepcopy(SHAPES["qwen3-vl-2b"])
+SHAPES["tiny"]["text_config"] |= {
+    "num_hidden_layers": 2,
+    "hidden_size": 64,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 32,
+    "intermediate_size": 96,
+    "vocab_size": 1024,
+}
+SHAPES["tiny"]["text_config"]["rope_parameters"] |= {"mrope_section": [6, 5, 5], "rope_theta": 1000.0}
+SHAPES["tiny"]["vision_config"] |= {
+    "depth": 1,
+    "hidden_size": 32,
+    "num_heads": 1,
+    "intermediate_size": 64,
+    "out_hidden_size": 64,
+    "deepstack_visual_indexes": [0],
+}
 
 # By the name of the configuration field that holds each one's id, where there is one.
 _CONTROL_TOKENS = {
@@ -126,6 +147,28 @@ def random_model(config: dict[str, Any], folder: Path, dtype: torch.dtype, seed:
     torch.manual_seed(seed)
     whole = AutoConfig.for_model(**json.loads(json.dumps(config | ids)))
     return AutoModelForImageTextToText.from_config(whole, dtype=dtype).eval()
+
+
+@torch.no_grad()
+def make_sensitive(model: Any) -> None:
+    """Draws the weights again, so that every one of them moves the score, and documents move it more than rounding.
+
+    transformers starts norms at one and biases at zero, which would hide a fault in either.
+    """
+    for name, weight in model.named_parameters():
+        if weight.ndim > 1:
+            weight.normal_(0, weight[0].numel() ** -0.5)
+        else:
+            weight.normal_(0 if name.endswith("bias") else 1, 0.2)
+    decoder = model.get_decoder()
+    decoder.embed_tokens.weight.normal_()
+    if model.get_output_embeddings().weight is decoder.embed_tokens.weight:
+        decoder.norm.weight.mul_(len(decoder.norm.weight) ** -0.5)  # keeps the logits near 1
+    # Small additions to the residual stream do not amplify rounding. Attention's are larger: they bring the document.
+    scale = (2 * len(decoder.layers)) ** -0.5
+    for layer in decoder.layers:
+        layer.mlp.down_proj.weight.mul_(scale)
+        layer.self_attn.o_proj.weight.mul_(3 * scale)
 
 
 def _tokenizer(config: dict[str, Any]) -> Tokenizer:

@@ -3,6 +3,7 @@
 import json
 import sys
 from dataclasses import replace
+from itertools import product
 from statistics import fmean
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 import tiny
+from check_programmes import shrink
 from skimrank_bench.random_model import SHAPES
 from skimrank_bench.speed import benchmark
 from skimrank_bench.speed.benchmark import run_benchmark
@@ -24,7 +26,7 @@ from skimrank_bench.speed.plan import Plan
 from skimrank_bench.speed.rows import Row
 from skimrank_bench.speed.timing import Stopwatch
 from skimrank_bench.speed.vllm_peer import stock_prompt
-from skimrank_bench.speed.workloads import make_workload
+from skimrank_bench.speed.workloads import documents_like, make_workload
 from skimrank_bench.text_models import TEXT_MODELS
 from skimrank_engine.settings import Settings
 
@@ -117,6 +119,18 @@ def test_passages_have_the_papers_mean_and_mixed_lengths(request, load, family):
     assert len(load(model).engine.model.prompter.prompt(workload.timed[0].query, None, "document-first").tail) == 30
 
 
+def test_a_gpu_indexes_a_thousand_distinct_passages(qwen):
+    workload = make_workload("passages", Settings(qwen), 4, 30, 1, 0)
+    documents = documents_like(workload, Plan().index_count("passages", on_gpu=True), 0)
+    assert len(set(documents.values())) == 1000
+
+
+@pytest.mark.parametrize(("count", "found"), [(1, 1), (7, 7), (1000, 12)])
+def test_indexing_draws_on_a_collections_whole_corpus(qwen, collection, count, found):
+    workload = make_workload(str(collection), Settings(qwen), 2, 30, 1, 0)
+    assert len(documents_like(workload, count, 0)) == found
+
+
 def test_pages_span_their_range(load, qwen):
     workload = make_workload("pages", Settings(qwen), 4, 30, 1, 0)
     visual = [page.width * page.height // 32**2 for page in workload.documents.values()]
@@ -197,6 +211,7 @@ def test_the_search_finds_the_fastest_batch_that_fits(job):
         (["--row", "exakt"], "unknown row 'exakt'"),
         (["--workload", "nowhere"], "'nowhere' is not a folder"),
         (["--candidates", "0"], "candidates must be at least 1"),
+        (["--index-documents", "0"], "index_documents must be between"),
         (["--device", "cpu", "--tier", "gpu"], "needs a CUDA device"),
         (["--random-weights", "--model", "some/other"], "random weights come in the shapes of"),
         (["--plot", "nowhere/speed.png"], "no such folder"),
@@ -214,8 +229,24 @@ def test_compiled_transformers_gives_the_same_scores(qwen):
 
 
 @pytest.mark.gpu
-def test_every_tier_on_a_gpu(qwen):
-    plan = Plan(str(qwen), workloads=["passages"], rows=["exact", "fast", "transformers", "indexing"], repetitions=2)
-    rows = run_benchmark(plan, Settings()).rows
-    assert {row.tier for row in rows} == {"gpu", "host", "disk", None}
-    assert all(row.wall_pps and not row.note for row in rows)
+def test_every_row_and_tier_on_a_gpu(monkeypatch):
+    shrink(monkeypatch.setattr)
+    ours = ["exact", "fast", "cascade"]
+    fp8 = ["exact-fp8", "fast-fp8"]
+    sizes = {"candidates": [2], "repetitions": 1, "batch_sizes": [2], "index_documents": 3}
+    plan = Plan("tiny", True, workloads=["passages"], rows=[*ours, *fp8, "transformers", "indexing"], **sizes)
+    report = run_benchmark(plan, Settings())
+    rows = {(row.system, row.tier): row for row in report.rows}
+    if torch.cuda.get_device_capability() < (8, 9):
+        assert all("FP8 needs an Ada" in rows.pop((name, None)).note for name in fp8)
+    else:
+        assert all(rows[name, "gpu"].share_of_matrix_rate for name in fp8)
+
+    assert rows.keys() >= set(product(ours, ["gpu", "host", "disk"]))
+    assert {key: row.note for key, row in rows.items() if row.note or not row.wall_pps} == {}
+    assert all(row.speedup and row.peak_bytes for row in rows.values())
+    assert rows["transformers", None].largest_difference < 0.1
+    assert rows["exact", "disk"].largest_difference < 0.1
+    assert rows["indexing", None].documents == rows["transformers-indexing", None].documents == 3
+    assert report.ceilings["bus_gb_per_second"] > 0
+    assert report.machine["device"] == torch.cuda.get_device_name()

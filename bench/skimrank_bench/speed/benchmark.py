@@ -53,10 +53,7 @@ class Report:
 
 def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], object] = lambda _: None) -> Report:
     """`settings` say how the model is loaded. The model is the plan's, and the store is the benchmark's own."""
-    from transformers.utils import logging
-
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
+    quieten_transformers()
     placement = choose_placement(settings.device, settings.dtype, fp8=False)
     plan, rows = plan.completed(placement.on_gpu), []
     ceilings: dict[str, float] = {}
@@ -82,11 +79,26 @@ def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], obje
                 # A machine's speed drifts. Rows take turns, so that each meets it at its best.
                 rounds = [list(_measure(job, weights, announce)) for _ in range(plan.rounds)]
                 measured = [max(turns, key=lambda row: row.wall_pps or 0) for turns in zip(*rounds, strict=True)]
-                _compare(job, measured, ceilings)
+                compare_rows(job, measured, ceilings)
                 rows += measured
                 setup["fast"] = str(fast_setting(job))
     published = {"source": SOURCE, "rows": [row._asdict() for row in PUBLISHED]}
     return Report(model, weights, describe_machine(placement), ceilings, setup, rows, published)
+
+
+def time_row(job: Job, row: Row) -> None:
+    """Fills in what the row's own measurement gives."""
+    if row.system in _ON_OWN_THREAD:
+        in_own_thread(job.placement, partial(_ON_OWN_THREAD[row.system], job, row))
+    else:
+        _ON_THIS_THREAD[row.system](job, row)
+
+
+def quieten_transformers() -> None:
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
 
 
 def _measure(job: Job, weights: str, announce: Callable[[str], object]) -> Iterator[Row]:
@@ -96,10 +108,7 @@ def _measure(job: Job, weights: str, announce: Callable[[str], object]) -> Itera
             announce(f"{job.workload.name}: {system}" + (f" from {tier}" if tier else ""))
             row = Row(job.workload.name, system, weights, tier)
             try:
-                if system in _ON_OWN_THREAD:
-                    in_own_thread(job.placement, partial(_ON_OWN_THREAD[system], job, row))
-                else:
-                    _ON_THIS_THREAD[system](job, row)
+                time_row(job, row)
             except Exception as error:  # a peer can fail in any way, and the other rows still count
                 if system in _NATIVE:
                     raise
@@ -109,21 +118,21 @@ def _measure(job: Job, weights: str, announce: Callable[[str], object]) -> Itera
             yield row
 
 
-def _compare(job: Job, rows: list[Row], ceilings: dict[str, float]) -> None:
+def compare_rows(job: Job, rows: list[Row], ceilings: dict[str, float]) -> None:
     """The figures that take more than one measurement."""
     named = {row.system: row for row in reversed(rows)}
     for row in rows:
         if row.system in INDEXING:
-            row.speedup = _ratio(row.wall_pps, getattr(named.get(INDEXING[1]), "wall_pps", None))
+            row.speedup = ratio(row.wall_pps, getattr(named.get(INDEXING[1]), "wall_pps", None))
             continue
         rate = "forward_pps" if row.forward_pps else "wall_pps"
-        row.speedup = _ratio(getattr(row, rate), getattr(named.get("transformers"), rate, None))
+        row.speedup = ratio(getattr(row, rate), getattr(named.get("transformers"), rate, None))
         ceiling = ceilings.get("fp8_matrix_tflops" if row.system.endswith("fp8") else "matrix_tflops")
-        row.share_of_matrix_rate = _ratio(row.tflops_per_second, ceiling)
+        row.share_of_matrix_rate = ratio(row.tflops_per_second, ceiling)
         tower = named.get({"exact": INDEXING[0], "transformers": INDEXING[1]}.get(row.system.partition("-")[0], ""))
         if row.forward_pps and tower and tower.forward_pps and tower.tokens:
             row.with_vision_pps = 1 / (1 / row.forward_pps + job.visual_tokens / tower.tokens / tower.forward_pps)
 
 
-def _ratio(value: float | None, other: float | None) -> float | None:
+def ratio(value: float | None, other: float | None) -> float | None:
     return value / other if value and other else None

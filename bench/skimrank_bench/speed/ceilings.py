@@ -13,12 +13,15 @@ from skimrank_kernels.linear import linear
 from .timing import Stopwatch
 
 _CALLS = 10
+_GPU_ROWS = 16_384
+_CPU_ROWS = 1_024
+_BUS_BYTES = 1 << 28
 
 
 def measure_ceilings(placement: Placement, shape: DecoderShape) -> dict[str, float]:
     """Each matrix rate is the best of any shape and kernel, so that a share of it is never flattering."""
     rates: dict[str, float] = {}
-    rows = 16_384 if placement.on_gpu else 1_024
+    rows = _GPU_ROWS if placement.on_gpu else _CPU_ROWS
     qkv = (shape.heads + 2 * shape.kv_heads) * shape.head_dim
     for inputs, outputs in ((shape.hidden, qkv), (shape.hidden, 2 * shape.mlp), (shape.mlp, shape.hidden)):
         x, weight = (
@@ -36,7 +39,7 @@ def measure_ceilings(placement: Placement, shape: DecoderShape) -> dict[str, flo
         for name, call in products:
             rates[name] = max(rates.get(name, 0), 2 * rows * inputs * outputs / _best_seconds(placement, call) / 1e12)
     if placement.on_gpu:
-        pinned = torch.empty(1 << 28, dtype=torch.int8, pin_memory=True)
+        pinned = torch.empty(_BUS_BYTES, dtype=torch.int8, pin_memory=True)
         copy = partial(pinned.to, placement.device, non_blocking=True)
         rates["bus_gb_per_second"] = len(pinned) / _best_seconds(placement, copy) / 1e9
     return rates

@@ -7,7 +7,7 @@ from skimrank_engine.errors import SkimrankError
 from skimrank_engine.hashing import digest
 from skimrank_engine.settings import DEFAULT_MODEL
 
-from ..random_model import SHAPES, random_model
+from ..random_model import SHAPES, make_sensitive, random_model
 from .plan import SMALL_MODEL
 
 _SHAPE_OF = {DEFAULT_MODEL: "qwen3-vl-2b", SMALL_MODEL: "smolvlm-256m"}
@@ -21,6 +21,8 @@ def random_checkpoint(model: str, work_dir: Path, placement: Placement) -> Path:
     if not folder.exists():
         partial = folder.with_name(folder.name + ".partial")
         with placement.device:
-            random_model(SHAPES[name], partial, placement.dtype).save_pretrained(partial)
+            made = random_model(SHAPES[name], partial, placement.dtype)
+        make_sensitive(made)
+        made.save_pretrained(partial)
         partial.rename(folder)
     return folder

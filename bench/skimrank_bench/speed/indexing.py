@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import islice
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from PIL import Image
 
+from skimrank_engine.documents.geometry import PageFormat
 from skimrank_engine.documents.plan import draw_sheets, plan_document
 from skimrank_engine.documents.source import Document, Limits, read_source
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.models.patches import Pixels, cut_patches
+from skimrank_engine.settings import TextAs
 from skimrank_engine.streams import batches
 
 from .cached_transformers import load_whole_model
@@ -20,35 +21,37 @@ from .padded import best_batch_size
 from .rows import Row
 from .timing import Stopwatch, clocked, peak_memory
 
-# A CPU takes seconds for one document.
-_GPU_DOCUMENTS, _CPU_DOCUMENTS = 100, 2
-_GPU_ROUNDS = 3
+# The peer's batch size is searched for on a tenth of the images, and on at least this many.
+_LEAST_TRIED_ON_GPU = 32
+_TRIED_ON_CPU = 2
 
 
 def time_our_indexing(job: Job, row: Row) -> None:
     """The wall clock covers drawing, encoding and writing to disk. The forward time is the tower's alone."""
-    documents, spec, rounds = _sample(job), job.profile.description.vision, _rounds(job)
+    documents = job.documents_to_index
+    spec = job.profile.description.vision
     sheets = [cut_patches(image, spec, job.profile.page.tile) for image in _images(job, documents)]
     with (
         TemporaryDirectory(dir=job.plan.work_dir) as store,
         peak_memory(job.placement) as peak,
         job.open(store=store) as reranker,
     ):
-        engine, seconds = reranker.engine, []
-        for _ in range(rounds + 1):
-            seconds.append(clocked(partial(reranker.index, documents))[1])
-            reranker.delete(list(documents))
+        engine = reranker.engine
+        reranker.index(documents)  # compiles the kernels and starts the renderers
+        reranker.delete(list(documents))
+        _, wall = clocked(partial(reranker.index, documents))
         groups = list(batches(sheets, lambda sheet: len(sheet.patches) * spec.merge**2, engine.batch_tokens))
-        forward = engine.scheduler.call(partial(_encode, job, engine.model.tower, groups * rounds))
+        forward = engine.scheduler.call(partial(_encode, job, engine.model.tower, groups))
         row.peak_bytes = peak()
     row.tokens = sum(len(sheet.patches) for sheet in sheets) / len(documents)
-    row.wall_pps, row.forward_pps = (rounds * len(documents) / time for time in (sum(seconds[1:]), forward))
+    row.set_indexing(len(documents), wall, forward)
 
 
 def time_transformers_indexing(job: Job, row: Row) -> None:
     """It is handed pages that are already drawn, and its visual tokens stay on the device."""
-    documents, page, rounds = _sample(job), job.profile.page, _rounds(job)
-    images = [tile for image in _images(job, documents) for tile in _tiles(image, page.tile)]
+    documents = job.documents_to_index
+    page = job.profile.page
+    images = [tile for image in _images(job, documents) for tile in tiles(image, page.tile)]
     with peak_memory(job.placement) as peak:
         model, processor = load_whole_model(job), _processor(job)
         model.get_decoder().layers = model.get_decoder().layers[:0]  # only the tower runs
@@ -62,35 +65,34 @@ def time_transformers_indexing(job: Job, row: Row) -> None:
                     model.get_image_features(**inputs)
             watch.seconds()  # waits for the device
 
-        tried = images if job.placement.on_gpu else images[:2]
+        tried = images[: max(len(images) // 10, _LEAST_TRIED_ON_GPU) if job.placement.on_gpu else _TRIED_ON_CPU]
         row.batch_size = size = best_batch_size(job, len(tried), partial(encode, tried))
+        if job.placement.on_gpu:  # like skimrank, it has met every size of image before the clock starts
+            encode(images, size, Stopwatch(job.placement))
         watch = Stopwatch(job.placement)
-        wall = sum(clocked(partial(encode, images, size, watch))[1] for _ in range(rounds))
+        _, wall = clocked(partial(encode, images, size, watch))
         row.peak_bytes = peak()
     row.tokens = sum(image.width * image.height for image in images) / page.cell**2 / len(documents)
-    row.wall_pps, row.forward_pps = (rounds * len(documents) / time for time in (wall, watch.seconds()))
+    row.set_indexing(len(documents), wall, watch.seconds())
 
 
-def _rounds(job: Job) -> int:
-    return _GPU_ROUNDS if job.placement.on_gpu else 1
-
-
-def _sample(job: Job) -> dict[str, Document]:
-    return dict(islice(job.workload.documents.items(), _GPU_DOCUMENTS if job.placement.on_gpu else _CPU_DOCUMENTS))
+def drawn(document: Document, name: str, page: PageFormat, text_as: TextAs) -> list[Image.Image]:
+    source = read_source(document, name, Limits())
+    sections = plan_document(source, page, text_as, Limits()).sections
+    return draw_sheets(source, [sheet for section in sections for sheet in section.sheets], page)
 
 
 def _images(job: Job, documents: dict[str, Document]) -> list[Image.Image]:
-    images, page = [], job.profile.page
-    for id_, document in documents.items():
-        source = read_source(document, id_, Limits())
-        sections = plan_document(source, page, job.profile.text_as, Limits()).sections
-        images += draw_sheets(source, [sheet for section in sections for sheet in section.sheets], page)
+    profile = job.profile
+    images = [
+        image for id_, document in documents.items() for image in drawn(document, id_, profile.page, profile.text_as)
+    ]
     if not images or job.profile.cuts:
         raise SkimrankError("this row needs documents that go in as pixels, with no max_length")
     return images
 
 
-def _tiles(image: Image.Image, side: int | None) -> list[Image.Image]:
+def tiles(image: Image.Image, side: int | None) -> list[Image.Image]:
     if not side:
         return [image]
     corners = [(x, y) for y in range(0, image.height, side) for x in range(0, image.width, side)]

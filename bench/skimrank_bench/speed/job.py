@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from skimrank import Reranker, Result
 from skimrank_engine.backends.interface import Pair
 from skimrank_engine.corpus import Use
+from skimrank_engine.documents.source import Document
 from skimrank_engine.fast.readout import Readout
 from skimrank_engine.scoring import with_blank
 
 from ..flops import Cost
 from .plan import Plan
-from .workloads import Request, Workload
+from .workloads import Request, Workload, documents_like
 
 
 class Job:
@@ -33,6 +35,12 @@ class Job:
         self.cost = Cost(self.profile.files.read_json("config.json"))
         self.lengths = [pair_length(pair) for pairs in self.timed for pair in pairs]
         self.visual_tokens = sum(pair.window.cells.shape[1] for pairs in self.timed for pair in pairs) / workload.pairs
+
+    @cached_property
+    def documents_to_index(self) -> dict[str, Document]:
+        return documents_like(
+            self.workload, self.plan.index_count(self.workload.kind, self.placement.on_gpu), self.plan.seed
+        )
 
     def open(self, **changes: Any) -> Reranker:
         return Reranker(**vars(replace(self.workload.settings, **changes)))

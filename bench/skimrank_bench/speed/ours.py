@@ -21,7 +21,7 @@ from .job import Job, pair_batches, part_logits, stored_bytes
 from .rows import Row
 from .timing import Stopwatch, clocked, peak_memory
 
-_BUDGETS = {"gpu": {}, "host": {"gpu_cache_bytes": 0}, "disk": {"gpu_cache_bytes": 0, "host_cache_bytes": 0}}
+TIER_BUDGETS = {"gpu": {}, "host": {"gpu_cache_bytes": 0}, "disk": {"gpu_cache_bytes": 0, "host_cache_bytes": 0}}
 _CALIBRATION_CANDIDATES = 4
 
 
@@ -37,7 +37,7 @@ def time_ours(job: Job, row: Row) -> None:
         _calibrate(job, changes)
     if variant == "vllm":
         changes = {"backend": "vllm", "vllm_options": job.plan.vllm_options}
-    with peak_memory(job.placement) as peak, job.open(**changes | _BUDGETS[str(row.tier)]) as reranker:
+    with peak_memory(job.placement) as peak, job.open(**changes | TIER_BUDGETS[str(row.tier)]) as reranker:
         reranker.warm_up(mode)
         # Brings every document to its tier, and then runs a request of the timed size.
         reranker.rank(job.workload.spare_queries[1], ids=list(job.workload.documents), mode=mode)
@@ -71,8 +71,8 @@ def _calibrate(job: Job, changes: dict[str, Any]) -> None:
 
 
 def _time_rank(job: Job, row: Row, reranker: Reranker, mode: Mode) -> None:
-    hits, latencies = reranker.engine.tiers.hits, []
-    hits.clear()
+    latencies = []
+    reranker.engine.tiers.hits.clear()
     for query, ids in job.workload.timed:
         if row.tier == "disk":
             _drop_page_cache(Path(str(job.workload.settings.store)))
@@ -82,8 +82,15 @@ def _time_rank(job: Job, row: Row, reranker: Reranker, mode: Mode) -> None:
     if mode == "exact":
         row.set_difference(part_logits(results), job.reference)
     # vLLM's workers read from caches of their own, which are not counted here.
-    if reranker.engine.settings.backend == "native" and (elsewhere := hits.total() - hits[str(row.tier)]):
-        row.note = f"{elsewhere / hits.total():.0%} of the reads did not come from this tier"
+    if reranker.engine.settings.backend == "native":
+        row.note = stray_reads(reranker, str(row.tier))
+
+
+def stray_reads(reranker: Reranker, tier: str) -> str | None:
+    """Since the counts were cleared."""
+    hits = reranker.engine.tiers.hits
+    elsewhere = hits.total() - hits[tier]
+    return f"{elsewhere / hits.total():.0%} of the reads did not come from this tier" if elsewhere else None
 
 
 def _time_forward(job: Job, row: Row, reranker: Reranker, readout: Readout | None) -> None:

@@ -33,6 +33,7 @@ class Plan:
     query_tokens: Sequence[int] = ()
     batch_sizes: Sequence[int] = ()  # for peers; with none, each one's best is searched for
     repetitions: int | None = None
+    index_documents: int | None = None
     rounds: int = 1
     depth: int | None = None
     keep: float = 0.5
@@ -49,6 +50,7 @@ class Plan:
         for name in ("candidates", "query_tokens", "batch_sizes"):
             check_range(name, min(getattr(self, name), default=None), 1)
         check_range("repetitions", self.repetitions, 1, 10_000)
+        check_range("index_documents", self.index_documents, 1, 100_000)
         check_range("rounds", self.rounds, 1, 100)
         check_range("depth", self.depth, 1)
         check_range("keep", self.keep, 0.01, 1)
@@ -72,3 +74,8 @@ class Plan:
         full = on_gpu or self.paper
         usual = {"pages": 20 if full else 8, "long": 20 if full else 2}.get(workload, 100 if full else 16)
         return self.candidates or (usual,)
+
+    def index_count(self, workload: str, on_gpu: bool) -> int:
+        """On a GPU, about 200,000 visual tokens. A CPU takes seconds for one document."""
+        usual = {"pages": 128, "long": 50}.get(workload, 1000) if on_gpu else 2
+        return self.index_documents or usual

@@ -31,6 +31,7 @@ class Row:
     peak_bytes: int | None = None
     stored_bytes: float | None = None  # that a query reads for each document
     read_gb_per_second: float | None = None
+    documents: int | None = None  # that were indexed on the clock
     batch_size: int | None = None
     largest_difference: float | None = None  # of a logit, from skimrank's `exact`
     note: str | None = None
@@ -49,6 +50,11 @@ class Row:
     def set_wall(self, latencies: Sequence[float], pairs: int) -> None:
         self.wall_pps = pairs / sum(latencies)
         self.p50_ms, self.p99_ms = (1e3 * np.percentile(latencies, [50, 99])).tolist()
+
+    def set_indexing(self, documents: int, wall_seconds: float, tower_seconds: float) -> None:
+        self.documents = documents
+        self.wall_pps = documents / wall_seconds
+        self.forward_pps = documents / tower_seconds
 
     def set_difference(self, logits: Sequence[float], reference: Sequence[float]) -> None:
         difference = float(np.abs(np.subtract(logits, reference)).max())

@@ -41,6 +41,7 @@ class Workload:
     documents: dict[str, Document]
     timed: list[Request]
     spare_queries: list[str]  # for warming up and calibrating, and never timed
+    dataset: Dataset | None = None
 
     @property
     def warm_up(self) -> Request:
@@ -83,6 +84,16 @@ def make_workload(
     return Workload(name, kind, settings, documents, timed, queries[repetitions:])
 
 
+def documents_like(workload: Workload, count: int, seed: int) -> dict[str, Document]:
+    """The workload's own where it has enough, and otherwise more of their kind. A collection may have fewer."""
+    documents = workload.documents
+    if len(documents) < count and workload.dataset:
+        documents = documents | {item.id: item.document for item in islice(workload.dataset, count)}
+    elif len(documents) < count:
+        documents = make_workload(workload.kind, workload.settings, count, QUERY_TOKENS, 1, seed).documents
+    return dict(islice(documents.items(), count))
+
+
 def _from_dataset(
     dataset: Dataset, settings: Settings, candidates: int, repetitions: int, spare: list[str], chance: random.Random
 ) -> Workload:
@@ -94,7 +105,7 @@ def _from_dataset(
     items = dataset.items({id_ for scores in run.values() for id_ in scores})
     documents = {id_: item.document for id_, item in items.items()}
     timed = [Request(query, list(run[id_])) for id_, query in queries.items()]
-    return Workload(f"top {candidates} of {dataset.name}", "dataset", settings, documents, timed, spare)
+    return Workload(f"top {candidates} of {dataset.name}", "dataset", settings, documents, timed, spare, dataset)
 
 
 def _spread(low: float, high: float, count: int, chance: random.Random) -> list[float]:

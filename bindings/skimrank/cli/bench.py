@@ -11,12 +11,14 @@ from skimrank_bench.speed.plan import QUERY_TOKENS, ROWS, Plan
 from skimrank_engine.errors import SkimrankError, blame
 from skimrank_engine.settings import DEFAULT_MODEL, Settings, check_range
 
+from .bench_check import bench_check
 from .bench_serve import bench_serve
 from .bench_tables import print_report
 from .options import Json, model_flags, parse_pair
 from .output import note, print_json, print_table
 
 app = typer.Typer(rich_markup_mode=None)
+app.command("check")(bench_check)
 app.command("serve")(bench_serve)
 
 _RENDERING = ("adapter", "font_size", "line_spacing", "max_pixels")
@@ -40,6 +42,9 @@ def bench(
         list[int] | None, typer.Option(help=f"The query with the prompt's ending; {QUERY_TOKENS} unless told.")
     ] = None,
     repetitions: Annotated[int | None, typer.Option(help="Timed queries: 10, or 3 on a CPU.")] = None,
+    index_documents: Annotated[
+        int | None, typer.Option(help="In the indexing row: 1,000 passages, 128 pages or 50 long; 2 on a CPU.")
+    ] = None,
     rounds: Annotated[int, typer.Option(help="Time every row this many times in turn, and keep its fastest.")] = 1,
     batch_size: Annotated[list[int] | None, typer.Option(help="Peers try only these, instead of searching.")] = None,
     depth: Annotated[int | None, typer.Option(help="Layers in fast mode: 16, or 12 for SmolVLM.")] = None,
@@ -67,6 +72,7 @@ def bench(
         query_tokens=query_tokens or (),
         batch_sizes=batch_size or (),
         repetitions=repetitions,
+        index_documents=index_documents,
         rounds=rounds,
         depth=depth,
         keep=keep,

@@ -18,6 +18,7 @@ _SPEED = {
     "speedup": ("x transformers", "{:.2f}"),
     "p50_ms": ("p50 ms", _RATE),
     "p99_ms": ("p99 ms", _RATE),
+    "documents": ("indexed", "{:,}"),
     "batch_size": ("batch", "{}"),
     "largest_difference": ("score difference", "{:.2g}"),
 }

@@ -1,0 +1,133 @@
+"""Arguments for each kernel, at a model's own dimensions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from skimrank_engine.devices import Placement
+from skimrank_engine.models.shape import DecoderShape
+from skimrank_kernels.fp8 import fp8_torch
+from skimrank_kernels.scatter import Loads, load_table
+from skimrank_kernels.sequences import LONG, Prefix, Sequences, Tiling, choose_tiling, tile_table
+
+# Each trial's name and arguments.
+Trials: TypeAlias = Iterator[tuple[str, tuple[Any, ...]]]
+
+_EPS = 1e-6
+_LAYER = 1  # of a prefix's two
+_CACHE_BLOCK = 16
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """A method for each kernel, under the kernel's name."""
+
+    placement: Placement
+    shape: DecoderShape
+    tower_heads: int
+    tower_head_dim: int
+    tokens: int
+    fp8_too: bool
+
+    def add_norm(self) -> Trials:
+        hidden = self.shape.hidden
+        for fp8 in (False, True) if self.fp8_too else (False,):
+            for name, delta in (("alone", None), ("with a delta", self._rows(hidden))):
+                yield name + ", to FP8" * fp8, (self._rows(hidden), delta, self._random(hidden), _EPS, fp8)
+
+    def attention(self) -> Trials:
+        shape = self.shape
+        lengths = [1, self.tokens, self.tokens // 3]
+        qkv = self._random(sum(lengths), shape.heads + 2 * shape.kv_heads, shape.head_dim)
+        shared = self._random(80, 2 * shape.kv_heads, shape.head_dim)
+        group = shape.heads // shape.kv_heads
+        tower = self._random(sum(lengths), 3 * self.tower_heads, self.tower_head_dim)
+        usual = choose_tiling(np.ones((1, 4), np.int64), self.placement.device, self.placement.dtype, stored=False)
+        for tiling in [usual] if self.placement.dtype == torch.float32 else [usual, LONG]:
+            sequences = self._sequences(lengths, None, tiling, group)
+            yield f"shared keys, {tiling.rows} rows", (qkv, sequences, shape.kv_heads, shared)
+            sequences = self._sequences(lengths, None, tiling, 1)
+            yield f"the tower's, {tiling.rows} rows", (tower, sequences, self.tower_heads, None, 0, False)
+        sequences = self._sequences(lengths, [self._prefix(self.tokens + 64), None, self._prefix(3)], usual, group)
+        yield "stored prefixes", (qkv, sequences, shape.kv_heads, shared, _LAYER)
+
+    def fp8(self) -> Trials:
+        for width in (self.shape.heads * self.shape.head_dim, self.shape.mlp):
+            yield f"{width} wide", (self._rows(width),)
+
+    def fp8_product(self) -> Trials:
+        shape = self.shape
+        qkv = (shape.heads + 2 * shape.kv_heads) * shape.head_dim
+        yield "with a bias", (fp8_torch(self._rows(shape.hidden)), self._weight(qkv, shape.hidden), self._random(qkv))
+        yield "the MLP's last", (fp8_torch(self._rows(shape.mlp)), self._weight(shape.hidden, shape.mlp), None)
+
+    def gated_product(self) -> Trials:
+        weight = self._weight(2 * self.shape.mlp, self.shape.hidden)
+        for tokens in (1, 4 * self.tokens):
+            x = self._random(tokens, self.shape.hidden)
+            yield f"{tokens} rows", (x, weight, self.placement.dtype)
+            if self.fp8_too:
+                yield f"{tokens} rows of FP8", (fp8_torch(x), fp8_torch(weight), self.placement.dtype)
+
+    def quantize(self) -> Trials:
+        shape = self.shape
+        kv = self._random(self.tokens, shape.heads + 2 * shape.kv_heads, shape.head_dim)[:, shape.heads :]
+        kv[0] = 0
+        rows = torch.arange(0, self.tokens, 2, device=self.placement.device)
+        values, scales = self._prefix(len(rows))
+        yield "every other row", (kv, rows, values[0], scales[0])
+
+    def readout(self) -> Trials:
+        hidden = self.shape.hidden
+        spans = self._upload(np.array([[0, 1], [1, self.tokens - 3], [0, 0], [self.tokens - 2, 2]]))
+        yield "last and mean", (self._rows(hidden), self._rows(hidden), spans, self._random(2, hidden).float(), _EPS)
+
+    def rotary(self) -> Trials:
+        shape = self.shape
+        for name, heads, kv_heads, dim, norms in (
+            ("with norms", shape.heads, shape.kv_heads, shape.head_dim, self._random(2, shape.head_dim)),
+            ("the tower's", self.tower_heads, self.tower_heads, self.tower_head_dim, None),
+        ):
+            angles = self._rows(dim // 2).float()
+            turns = torch.cat([angles.cos(), angles.sin()], dim=1)
+            yield name, (self._random(self.tokens, heads + 2 * kv_heads, dim), turns, kv_heads, norms, _EPS)
+
+    def scatter(self) -> Trials:
+        prefixes = [self._prefix(self.tokens), self._prefix(9)]
+        blocks = self.tokens // _CACHE_BLOCK + 2
+        free = torch.randperm(blocks * _CACHE_BLOCK).numpy()
+        slots = [free[: self.tokens], free[-2:]]
+        loads = Loads(prefixes, slots, self._upload(load_table(prefixes, slots)))
+        cache = self._random(blocks, _CACHE_BLOCK, self.shape.kv_heads, 2 * self.shape.head_dim).transpose(1, 2)
+        yield "by token", (cache, loads, _LAYER)
+        yield "by head", (cache.contiguous(), loads, _LAYER)
+
+    def swiglu(self) -> Trials:
+        yield "the MLP's", (self._rows(2 * self.shape.mlp),)
+
+    def _random(self, *size: int) -> Tensor:
+        return torch.randn(size, device=self.placement.device).to(self.placement.dtype)
+
+    def _rows(self, width: int) -> Tensor:
+        return self._random(self.tokens, width)
+
+    def _weight(self, outputs: int, inputs: int) -> Tensor:
+        return self._random(outputs, inputs).mul_(inputs**-0.5)
+
+    def _upload(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.placement.device)
+
+    def _prefix(self, tokens: int) -> Prefix:
+        size = 2, 2 * self.shape.kv_heads, tokens
+        values = torch.randint(-127, 128, (*size, self.shape.head_dim), dtype=torch.int8, device=self.placement.device)
+        return Prefix(values, torch.rand(size, device=self.placement.device) / 50)
+
+    def _sequences(
+        self, lengths: Sequence[int], prefixes: Sequence[Prefix | None] | None, tiling: Tiling, group: int
+    ) -> Sequences:
+        spans = np.column_stack([np.cumsum(lengths) - lengths, lengths, [(0, 0), (0, 9), (9, 71)]])
+        return Sequences(spans, prefixes, tiling, self._upload(tile_table(spans, prefixes, tiling.rows // group)))
