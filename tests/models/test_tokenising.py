@@ -46,6 +46,7 @@ def assert_same_as_whole(tokenizer, text):
 @example([(["a\n"], 1), ([" "], 5000), (["\n"], 1)])
 @example([(["!"], 1), (["\n"], 5001), (["  \n"], 3)])
 @example([(["a"], 1), (["\u0301"], 5000), (["\u0323"], 1)])
+@example([(["a "], 400), (["\x04"], 9000), (["!? b"], 900)])
 def test_runs_of_awkward_characters(tokenizer, runs):
     with patch.object(tokenising, "PIECE", 2 * tokenising.OVERLAP):
         assert_same_as_whole(tokenizer, "".join("".join(scraps) * times for scraps, times in runs))

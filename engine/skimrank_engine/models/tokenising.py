@@ -17,8 +17,9 @@ PIECE = 16_384
 OVERLAP = 1_024
 LONGEST_PIECE = 262_144
 
-# How a run of white space is split, or of accents normalised, depends on both its ends.
-_UNSETTLED = regex.compile(r"[\s\p{M}]+")
+# How a run of white space is split, or of accents normalised, depends on both its ends. And where a vocabulary
+# lacks a control character, the tokenizer drops it and misplaces the tokens that follow.
+_UNSETTLED = regex.compile(r"[\s\p{M}\p{Cc}]+")
 
 
 class Tokens(NamedTuple):
@@ -55,7 +56,8 @@ def _parts(tokenizer: Tokenizer, text: str) -> Iterator[tuple[Tokens, bool]]:
     piece = _encoded(tokenizer, text, start, end)
     while end < len(text):
         # From a token's start, so that a run of one letter is cut in step.
-        next_start = int(piece.starts[max(piece.starts.searchsorted(end - OVERLAP, "right") - 1, 0)])
+        earliest = end - 5 * OVERLAP // 4
+        next_start = int(piece.between(earliest, end - OVERLAP + 1).starts.max(initial=earliest))
         following = _encoded(tokenizer, text, next_start, next_start + PIECE)
         can_grow = end - start < LONGEST_PIECE
         if _agree(piece, following, end) and not (can_grow and _is_unsettled(text, end)):
