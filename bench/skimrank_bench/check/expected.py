@@ -67,11 +67,12 @@ def _round_products(layers: nn.Module) -> None:
 
 def _through_fp8(x: Tensor) -> Tensor:
     values, scales = fp8_torch(x.flatten(0, -2))
-    return torch.mul(values.float(), scales).to(x.dtype).view_as(x)
+    return (values.float() * scales).to(x.dtype).view_as(x)
 
 
 def _round_heads(head_dim: int, _module: nn.Module, _inputs: Any, states: Tensor) -> Tensor:
     """To int8 and back, with a scale for each token and head."""
     heads = states.unflatten(-1, (-1, head_dim)).float()
     scales = heads.abs().amax(-1, keepdim=True).clamp_min(1e-12) / 127
-    return ((heads / scales).round() * scales).flatten(-2).to(states.dtype)
+    rounded: Tensor = (heads / scales).round() * scales
+    return rounded.flatten(-2).to(states.dtype)
