@@ -9,14 +9,15 @@ from typing import NamedTuple
 from skimrank_engine.bm25 import bm25_run
 from skimrank_engine.documents.source import Document
 from skimrank_engine.errors import SkimrankError, listed
-from skimrank_engine.inputs import corpora, tables
+from skimrank_engine.inputs import tables
 from skimrank_engine.inputs.queries import read_queries
+from skimrank_engine.inputs.rows import COLUMNS, row_document
 from skimrank_engine.inputs.trec import read_qrels
 from skimrank_engine.models.hub_client import answers, explained
 
 # In ViDoRe, a page's `doc_id` is the file that it came from, and its `markdown` is for text retrievers.
-_COLUMNS = corpora.COLUMNS | {
-    "id": ("corpus_id", "image_filename", *corpora.COLUMNS["id"]),
+_COLUMNS = COLUMNS | {
+    "id": ("corpus_id", "image_filename", *COLUMNS["id"]),
     "transcript": ("markdown",),
     "query": ("query",),
 }
@@ -89,7 +90,7 @@ class Dataset:
                     continue
                 raise SkimrankError(f"{row.where}: duplicate id {id_!r}")
             seen.add(id_)
-            document = corpora.row_document(row, folder)
+            document = row_document(row, folder)
             # A page is ranked by its picture alone, as ViDoRe has it.
             page, text = document if isinstance(document, list) else (document, document)
             yield Item(id_, page, text if isinstance(text, str) else row.text("transcript"))

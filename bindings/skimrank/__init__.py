@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from skimrank_engine.errors import (
+    IdConflictError,
     IndexingError,
     NotFiniteError,
     OverloadedError,
@@ -12,6 +13,7 @@ from skimrank_engine.errors import (
     UnknownIdError,
 )
 from skimrank_engine.results import Part, Result
+from skimrank_engine.store.counts import IndexCounts
 
 if TYPE_CHECKING:
     from skimrank_engine.documents.source import Limits
@@ -26,6 +28,8 @@ __all__ = [
     "Calibration",
     "CalibrationError",
     "DocumentFiles",
+    "IdConflictError",
+    "IndexCounts",
     "IndexingError",
     "Limits",
     "NotFiniteError",

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, NoReturn, Self, cast
 
 import numpy as np
 import torch
@@ -14,7 +14,8 @@ from skimrank_engine.documents.source import Document, Limits
 from skimrank_engine.engine import Engine
 from skimrank_engine.fast.calibration import Calibration, Calibrator, Search
 from skimrank_engine.fast.lists import gather_lists
-from skimrank_engine.indexing import Estimate, Indexer, survey
+from skimrank_engine.indexing import Estimate, Incoming, Indexer, Survey, index_files, survey
+from skimrank_engine.inputs.corpora import DocumentFiles
 from skimrank_engine.inputs.trec import Run
 from skimrank_engine.ranking import RankOptions
 from skimrank_engine.results import Result
@@ -33,7 +34,9 @@ from skimrank_engine.settings import (
     Settings,
     TextAs,
 )
+from skimrank_engine.store.counts import IndexCounts
 
+from .containers import Pairs, as_ids, as_list, as_queries
 from .pending import Pending
 
 
@@ -72,31 +75,43 @@ class Reranker:
         documents: Mapping[str, Document] | Iterable[tuple[str, Document]],
         *,
         instruction: str | None = None,
+        replace: bool = False,
         on_estimate: Callable[[Estimate], object] | None = None,
-    ) -> None:
-        """Encodes and stores documents by id, replacing any that had the id. What is stored is not encoded again.
+    ) -> IndexCounts:
+        """Encodes and stores documents by id. What is stored is not encoded again.
+
+        An id that you name replaces any document that had it. One from `DocumentFiles` replaces only what came from
+        the same file, unless `replace` is set; otherwise `IdConflictError` is raised, and nothing is indexed.
 
         If some cannot be read, the rest are indexed and then `IndexingError` names them. Once there is a readout for
         `instruction`, this also stores the prefixes for `fast` mode.
         """
-        pairs = documents.items() if isinstance(documents, Mapping) else documents
-        pairs = list(pairs) if isinstance(pairs, Iterator) else pairs  # there are two passes
+        catalogue = self.engine.store.catalogue
+        catalogue.require_writable()
         indexer = Indexer(self.engine, instruction)
-        estimate = indexer.estimate(*survey(pairs))
-        if on_estimate:
-            on_estimate(estimate)
-        indexer.run(pairs, estimate.documents)
+
+        def index(surveyed: Survey, incoming: Incoming) -> IndexCounts:
+            estimate = indexer.estimate(*surveyed)
+            if on_estimate:
+                on_estimate(estimate)
+            return indexer.run(incoming, estimate.documents, replace)
+
+        if isinstance(documents, DocumentFiles):
+            return index_files(documents, catalogue, self.engine.corpus.limits, replace, index, self.delete)
+        pairs = Pairs(documents)
+        return index(survey(pairs), pairs)
 
     def score(
         self,
         query: str,
-        documents: Sequence[Document] | None = None,
+        documents: Iterable[Document] | None = None,
         *,
-        ids: Sequence[str] | None = None,
+        ids: Iterable[str] | None = None,
         mode: Mode = "exact",
         instruction: str | None = None,
     ) -> NDArray[np.float32]:
         """Logits, in the order of `documents` or `ids`."""
+        documents, ids = _candidates(documents, ids, ordered=True)
         results = self.rank(query, documents, ids=ids, mode=mode, instruction=instruction)
         logits = np.empty(len(results), np.float32)
         logits[[result.index for result in results]] = [result.logit for result in results]
@@ -105,13 +120,13 @@ class Reranker:
     def rank(
         self,
         query: str,
-        documents: Sequence[Document] | None = None,
+        documents: Iterable[Document] | None = None,
         *,
-        ids: Sequence[str] | None = None,
+        ids: Iterable[str] | None = None,
         top_k: int | None = None,
         mode: Mode = "exact",
         instruction: str | None = None,
-        retriever_scores: Sequence[float] | None = None,
+        retriever_scores: Iterable[float] | None = None,
         lower_is_better: bool = False,
         fusion_weight: float | None = None,
         rescore: int = DEFAULT_RESCORE,
@@ -124,11 +139,13 @@ class Reranker:
         `lower_is_better` if they are distances. `cascade` mode scores the best `rescore` again in `exact` mode.
         `max_document_tokens` cuts each document for this request. `adapter` is a name in the `adapters` setting.
         """
+        documents, ids = _candidates(documents, ids, ordered=retriever_scores is not None)
+        scores = None if retriever_scores is None else as_list("retriever_scores", retriever_scores, ordered=True)
         options = RankOptions(
             top_k,
             mode,
             instruction,
-            retriever_scores,
+            scores,
             lower_is_better,
             fusion_weight,
             rescore,
@@ -137,7 +154,7 @@ class Reranker:
         )
         return self.engine.rank(query, documents, ids, options)
 
-    async def arank(self, query: str, documents: Sequence[Document] | None = None, **options: Any) -> list[Result]:
+    async def arank(self, query: str, documents: Iterable[Document] | None = None, **options: Any) -> list[Result]:
         """`rank` for asyncio. Concurrent calls share batches, and a cancelled call's waiting work is dropped.
 
         With `max_pending` calls under way, it raises `OverloadedError`.
@@ -171,15 +188,17 @@ class Reranker:
         target = (DEFAULT_AGREEMENT if depth is None else -1.0) if target is None else target
         search = Search(target, order, depth, keep, pattern, pool_mean, fusion_weight)
         calibrator = Calibrator(self.engine, search, instruction)
-        return calibrator.run(gather_lists(self.engine, queries, run, qrels, candidates, max_queries, seed))
+        return calibrator.run(gather_lists(self.engine, as_queries(queries), run, qrels, candidates, max_queries, seed))
 
-    def delete(self, ids: Sequence[str]) -> None:
+    def delete(self, ids: Iterable[str]) -> None:
         """Removes documents and everything derived from them. If an id is unknown, none is removed."""
-        self.engine.delete(ids)
+        self.engine.delete(as_ids(ids))
 
     def ids(self) -> Iterator[str]:
         """Of the indexed documents, in sorted order."""
-        return (id_ for id_, _ in self.engine.store.catalogue.documents())
+        # As a generator, this keeps the reranker alive, and so its store open.
+        for id_, _ in self.engine.store.catalogue.documents():
+            yield id_
 
     def count(self) -> int:
         """Of the indexed documents."""
@@ -192,8 +211,28 @@ class Reranker:
     def close(self) -> None:
         self._close()
 
+    def __copy__(self) -> Self:
+        """Frameworks copy the objects that hold a reranker. The copies share it, as threads do."""
+        return self
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"a {type(self).__name__} holds a model, threads and an open store, so it cannot be pickled; "
+            "make one in each process, with the same `store`"
+        )
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _candidates(
+    documents: Iterable[Document] | None, ids: Iterable[str] | None, ordered: bool
+) -> tuple[list[Document] | None, list[str] | None]:
+    listed_documents = None if documents is None else as_list("documents", documents, ordered)
+    return listed_documents, None if ids is None else as_ids(ids, ordered)

@@ -1,5 +1,11 @@
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+
+from .store.counts import IndexCounts
+
+# What moves a terminal's cursor, breaks or reorders a line, or cannot be encoded.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class SkimrankError(Exception):
@@ -8,6 +14,10 @@ class SkimrankError(Exception):
 
 class UnknownIdError(SkimrankError):
     """No document is stored under an id."""
+
+
+class IdConflictError(SkimrankError):
+    """A file's id is another document's. Nothing was indexed."""
 
 
 class StoreError(SkimrankError):
@@ -29,16 +39,28 @@ class OverloadedError(SkimrankError):
 class IndexingError(SkimrankError):
     """Some documents were not indexed. All the others were."""
 
-    def __init__(self, failures: Mapping[str, str]) -> None:
+    def __init__(self, failures: Mapping[str, str], counts: IndexCounts | None = None) -> None:
         super().__init__(dict(failures))
         self.failures = dict(failures)
+        self.counts = counts or IndexCounts()  # of the others
 
     def __str__(self) -> str:
-        return "\n  ".join([f"{len(self.failures)} not indexed:", *self.failures.values()])
+        return "\n  ".join([f"{len(self.failures)} not indexed:", *map(printable, self.failures.values())])
+
+
+def printable(name: object) -> str:
+    """An id or a file's name as one harmless line, with its control characters spelled as Python spells them."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(name))
 
 
 def named(name: str, error: SkimrankError) -> SkimrankError:
     return SkimrankError(f"{name}: {error}")
+
+
+def readable_bytes(count: float) -> str:
+    from rich.filesize import decimal
+
+    return decimal(int(count))
 
 
 def listed(names: Sequence[str], most: int = 10) -> str:
@@ -52,4 +74,5 @@ def blame(item: object, *kinds: type[Exception], as_error: type[SkimrankError] =
         yield
     except kinds as error:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise as_error(f"{item}: {cause}") from error
+        # A library may quote the name too.
+        raise as_error(f"{item}: {cause}".replace(str(item), printable(item))) from error

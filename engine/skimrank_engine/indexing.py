@@ -2,7 +2,7 @@
 
 import random
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, starmap
@@ -11,15 +11,21 @@ from typing import Any, NamedTuple, TypeAlias
 from tqdm import tqdm
 
 from .corpus import Candidate, Use
-from .documents.source import Document, Source, document_name, read_source
+from .documents.source import Document, Limits, Source, document_name, read_source
 from .documents.workers import WORKERS
 from .encoding import Wanted
 from .engine import Engine
-from .errors import IndexingError, SkimrankError, StoreError, listed, named
-from .store.store import check_ids
+from .errors import IndexingError, SkimrankError, StoreError, listed, named, readable_bytes
+from .inputs.corpora import DocumentFiles
+from .store.claims import Claim, Claims, Holdings
+from .store.counts import IndexCounts
+from .store.origins import Origin
+from .store.store import Addition, check_ids
 from .streams import ahead, batches, progress_bar
 
 Documents: TypeAlias = Iterable[tuple[str, Document]]
+Incoming: TypeAlias = Iterable[tuple[str, Document] | Claim]
+Survey: TypeAlias = tuple[int, list[tuple[str, Document]]]  # the count, and a sample
 
 _SAMPLE = 64
 # A group is committed at once. It ends at this many bytes of source, or sooner if its documents are small.
@@ -47,6 +53,7 @@ class Estimate:
 class Indexer:
     def __init__(self, engine: Engine, instruction: str | None) -> None:
         self._engine, self._corpus, self._encoder = engine, engine.corpus, engine.encoder
+        self._origins: dict[str, Origin] = {}  # by id, of the documents that are under way
         readout = engine.readouts.find(instruction)
         stored = readout is not None and readout.setting.uses_prefix
         self._prefixes = engine.scorer.prefixes(readout.setting, readout.instruction) if readout and stored else None
@@ -67,26 +74,37 @@ class Indexer:
             return Estimate(count, int((sources + derived) * scale))
         room = float("inf") if disk.quota is None else max(disk.quota - sum(disk.usage()), 0)
         estimate = Estimate(count, int(sources * scale + min(derived * scale, room)))
-        if estimate.bytes > (free := disk.free_bytes()):
+        if estimate.bytes > disk.free_bytes():
             raise StoreError(
-                f"{self._engine.store.catalogue.name}: these documents need about {estimate.bytes / 1e9:.2f} GB and "
-                f"{free / 1e9:.2f} GB are free; make room, or set disk_cache_bytes to store only the most used"
+                f"{self._engine.store.catalogue.name}: these documents need about {readable_bytes(estimate.bytes)}, "
+                f"but {disk.describe_room()}; make room, or set disk_cache_bytes to store only the most used"
             )
         return estimate
 
-    def run(self, documents: Documents, count: int) -> None:
+    def run(self, documents: Incoming, count: int, replace: bool = False) -> IndexCounts:
+        """`replace` lets a file take an id that another document has."""
+        catalogue = self._engine.store.catalogue
+        catalogue.require_writable()
+        generation = catalogue.generation_now()
+        counts = IndexCounts()
         failures: dict[str, str] = {}
         bulk = count >= _BULK_DOCUMENTS
         groups = batches(self._read(documents, bulk), _weight, _GROUP_BYTES)
         with progress_bar("indexing", count, "documents", self._engine.settings.progress) as bar:
             # Two groups at once, so that the device has work while the next is read and the last committed.
-            for failed in ahead(lambda group: self._index_group(group, bulk, bar), groups, 2):
+            for done, failed in ahead(lambda group: self._index_group(group, bulk, replace, bar), groups, 2):
+                counts += done
                 failures |= failed
+        if catalogue.generation_now() != generation:
+            raise StoreError(f"{catalogue.name} was replaced while these documents were indexed; index them again")
         if failures:
-            raise IndexingError(failures)
+            raise IndexingError(failures, counts)
+        return counts
 
-    def _read(self, documents: Documents, bulk: bool) -> Iterator[tuple[str, Candidate | SkimrankError]]:
-        def load(id_: str, document: Document) -> tuple[str, _Loaded | SkimrankError]:
+    def _read(self, documents: Incoming, bulk: bool) -> Iterator[tuple[str, Candidate | SkimrankError]]:
+        def load(id_: str, document: Document, origin: Origin | None = None) -> tuple[str, _Loaded | SkimrankError]:
+            if origin:
+                self._origins[id_] = origin
             name = document_name(document, repr(id_))
             try:
                 return id_, _Loaded(name, read_source(document, name, self._corpus.limits))
@@ -110,8 +128,9 @@ class Indexer:
         return chain.from_iterable(ahead(plan, chunks, WORKERS if bulk else 1))
 
     def _index_group(
-        self, group: list[tuple[str, Candidate | SkimrankError]], bulk: bool, bar: "tqdm[Any]"
-    ) -> dict[str, str]:
+        self, group: list[tuple[str, Candidate | SkimrankError]], bulk: bool, replace: bool, bar: "tqdm[Any]"
+    ) -> tuple[IndexCounts, dict[str, str]]:
+        origins = {id_: self._origins.pop(id_, None) for id_, _ in group}
         candidates = [outcome for _, outcome in group if isinstance(outcome, Candidate)]
         bad: dict[str, SkimrankError] = {}
         shown, wanted = 0, self._absent_sheets(candidates)
@@ -122,15 +141,17 @@ class Indexer:
             shown += step
         good = [candidate for candidate in candidates if candidate.outline.source not in bad]
         store = self._engine.store
-        documents = [(str(candidate.id), self._corpus.source_of(candidate)) for candidate in good]
+        additions = [Addition(str(c.id), self._corpus.source_of(c), origins[str(c.id)]) for c in good]
         layouts = [(candidate.outline.source, candidate.outline.layout.to_json()) for candidate in good]
-        self._engine.forget(store.add(documents, self._corpus.recipe, layouts) | (store.discard(bad) if bad else set()))
+        added = store.add(additions, self._corpus.recipe, layouts, replace)
+        self._engine.forget(added.gone | (store.discard(bad) if bad else set()))
         if self._prefixes:
+            good = [candidate for candidate in good if candidate.id not in added.refused]
             for _ in self._prefixes.build(self._absent_prefixes(good), must_write=True):
                 pass
         bar.update(len(group) - shown)
         outcomes = ((id_, bad.get(o.outline.source) if isinstance(o, Candidate) else o) for id_, o in group)
-        return {id_: str(error) for id_, error in outcomes if error}
+        return added.counts, added.refused | {id_: str(error) for id_, error in outcomes if error}
 
     def _uses(self, candidates: Sequence[Candidate], room: int) -> list[Use]:
         cut = self._engine.model.profile.cuts
@@ -150,7 +171,30 @@ class Indexer:
         return [use for key, use in wanted.items() if key in absent]
 
 
-def survey(documents: Documents) -> tuple[int, list[tuple[str, Document]]]:
+def index_files(
+    files: DocumentFiles,
+    holdings: Holdings,
+    limits: Limits,
+    replace: bool,
+    index: Callable[[Survey, Incoming], IndexCounts],
+    delete: Callable[[Sequence[str]], object],
+) -> IndexCounts:
+    """Around `index`, on one store or on shards: refuses clashes first, and removes a table's leftover rows after."""
+    with closing(Claims(files, holdings, limits, replace)) as claims:
+        failures: dict[str, str] = {}
+        try:
+            counts = index(survey(claims.settle()), claims.settled())
+        except IndexingError as error:
+            counts, failures = error.counts, error.failures
+        for ids in claims.leftovers():
+            delete(ids)
+            counts += IndexCounts(removed=len(ids))
+    if failures:
+        raise IndexingError(failures, counts)
+    return counts
+
+
+def survey(documents: Documents) -> Survey:
     """The count and an even sample. Ids go into a temporary database, since there may be more than memory holds."""
     sample: list[tuple[str, Document]] = []
     count, chance = 0, random.Random(0)

@@ -57,7 +57,7 @@ def test_index_then_rank_the_store(cli, folder, flags, tmp_path):
 
 def test_one_bad_file_is_named_and_the_rest_are_indexed(cli, load, folder, flags, tmp_path):
     (folder / "cut.jpg").write_bytes(encoded(noise(200, 200), "JPEG")[:2000])
-    (folder / "wide.txt").write_text("text", encoding="utf-16")
+    (folder / "wide.txt").write_text("café au lait", encoding="cp1252")
     (folder / "notes.docx").write_bytes(b"PK")
     ran = cli("index", folder, *flags, "--store", tmp_path / "store")
     assert ran.status == 1

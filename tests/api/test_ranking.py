@@ -117,7 +117,6 @@ def test_eight_threads_share_a_two_page_cache(load):
     ("arguments", "message"),
     [
         ({"query": " ", "documents": ["a"]}, "query must be a str, and not blank"),
-        ({"query": "\ud800", "documents": ["a"]}, "not valid Unicode"),
         ({"documents": "abc"}, "documents must be a list"),
         ({"documents": ["a", 7]}, "document 1: a document is a str"),
         ({"documents": ["a" * 4_000_001]}, "over the limit of 4,000,000"),

@@ -15,7 +15,7 @@ import pytest
 ray = pytest.importorskip("ray")
 
 from files import encoded, noise, pdf  # noqa: E402
-from skimrank import IndexingError, Reranker, SkimrankError, UnknownIdError  # noqa: E402
+from skimrank import DocumentFiles, IndexingError, Reranker, SkimrankError, UnknownIdError  # noqa: E402
 from skimrank.cluster import ClusterReranker, ShardDownError  # noqa: E402
 from skimrank.cluster.folder import by_shard  # noqa: E402
 
@@ -130,6 +130,7 @@ def test_each_replica_holds_only_its_own_ids(cluster, store, load):
         {"ids": [7]},
         {"documents": ["a", "b", "c", "d", b"not an image"]},
         {"documents": "text"},
+        {"ids": "text"},
         {},
         {"ids": IDS, "retriever_scores": [1.0]},
     ],
@@ -164,6 +165,24 @@ def test_updates_failures_and_deletion(cluster, single, tmp_path):
     assert cluster.count() == len(IDS) + len(new)
     cluster.delete(list(new))
     assert list(cluster.ids()) == sorted(IDS)
+
+
+def test_files_keep_their_ids_as_in_one_process(cluster, cli, qwen, store, tmp_path):
+    for year in ("2023", "2024"):
+        (tmp_path / year).mkdir()
+        (tmp_path / year / "report.txt").write_text(year)
+    (table := tmp_path / "t.csv").write_text("\n".join(["text", *WORDS]))
+    assert cluster.index(DocumentFiles([tmp_path / "2023", table])).added == 13
+    flags = "--model", qwen, "--store", store, "--dtype", "float32", "--device", "cpu"
+    refused = cli("cluster", "index", tmp_path / "2024", *flags)
+    assert all(part in refused.err for part in ("2023/report.txt", "2024/report.txt", "--prefix"))
+    table.write_text("\n".join(["text", WORDS[0], *WORDS[9:]]))
+    ran = cli("cluster", "index", tmp_path / "2024", table, "--replace", *flags)
+    assert "0 added, 4 replaced, 1 unchanged, 8 removed" in ran.out
+    cluster.delete(id_ for id_ in cluster.ids() if id_ not in IDS)
+    assert len(cluster.rank(QUERY, ids=cluster.ids())) == len(IDS)
+    with pytest.raises(SkimrankError, match="not a pair"):
+        cluster.index(["ab", "cd"])
 
 
 def test_shards_with_different_readouts_are_never_mixed(cluster, readout):

@@ -14,15 +14,6 @@ from skimrank import DocumentFiles, SkimrankError, read_qrels, read_queries, rea
 WANT = {"1": 'Fares The ferry, "Ada", costs 4 €.', "007": "Owls; they hunt."}
 
 
-@pytest.fixture
-def write(tmp_path):
-    def written(name, content):
-        (path := tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return written
-
-
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -86,7 +77,7 @@ def test_parquet_with_images_and_a_beir_folder(tmp_path):
         ("a.csv", "id,text,text\n1,a,b\n", "more than one column"),
         ("a.csv", "id,text\n,one\n", "line 2: the id is missing"),
         ("a.csv", "id,text\n1,é\n".encode("cp1252"), "not UTF-8"),
-        ("a.tsv", "id\ttext\n1\ta\n".encode("utf-16"), "not UTF-8"),
+        ("a.tsv", "id\ttext\n1\ta\n".encode("utf-16-le"), "--encoding utf-16le"),
         ("a.jsonl", '{"id": 1, "text": "a"}\n{"id": 2,', "line 2: not one JSON object"),
         ("a.jsonl", json.dumps({"id": 1, "text": ["a"]}), "must be text"),
         ("a.parquet", "not parquet", r"a\.parquet"),

@@ -5,17 +5,24 @@ import sys
 import pytest
 
 from files import noise
+from skimrank import DocumentFiles
 
 
 def test_indexing_querying_and_deleting_never_scan_a_table(load, tmp_path):
     """What keeps their cost flat as a store grows."""
     reranker, statements = load(store=tmp_path, disk_cache_bytes=10_000), set()
     catalogue = reranker.engine.store.catalogue
-    catalogue._connection.set_trace_callback(statements.add)
+    connections = [link.connection() for link in (catalogue._reader, catalogue._writer)]
+    for connection in connections:
+        connection.set_trace_callback(statements.add)
+    (table := tmp_path / "table.csv").write_text("text\nferry\nowls\n")
+    reranker.index(DocumentFiles([table]))
     reranker.index({str(number): noise(64, 64, number) for number in range(4)})
     reranker.rank("query", ids=["0", "3"])
     reranker.delete(["1"])
-    catalogue._connection.set_trace_callback(None)
+    for connection in connections:
+        connection.set_trace_callback(None)
+    statements = {sql for sql in statements if not sql.strip().startswith("PRAGMA")}
     plans = {
         row[3] for sql in statements if not sql.startswith("--") for row in catalogue.query(f"EXPLAIN QUERY PLAN {sql}")
     }

@@ -190,8 +190,8 @@ def test_compact_keeps_only_what_indexed_documents_need(cli, reopen, store, want
 
 def test_a_newer_format_is_refused(reopen, store):
     with sqlite3.connect(store / "catalogue.sqlite") as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(StoreError, match=r"has format 2.*upgrade"):
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(StoreError, match=r"has format 99.*upgrade"):
         reopen()
 
 

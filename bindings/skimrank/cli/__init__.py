@@ -11,6 +11,7 @@ from . import bench, cluster, store
 from .calibrate import calibrate
 from .evaluate import evaluate
 from .index import index
+from .output import error_text
 from .rank import rank
 from .render import render
 from .serve import serve
@@ -37,4 +38,4 @@ def main() -> None:
     try:
         app(prog_name="skimrank")
     except SkimrankError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(error_text(error))

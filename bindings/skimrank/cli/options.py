@@ -23,6 +23,7 @@ LOADER: ContextVar[Callable[..., "Reranker"]] = ContextVar("loader")
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Instruction = Annotated[str | None, typer.Option(help="Replaces the model's default instruction.")]
+Encoding = Annotated[str, typer.Option(help="Of text files and tables that have no byte-order mark, as cp1252.")]
 
 
 def parse_size(text: str) -> int:
@@ -74,6 +75,14 @@ def model_flags(*only: str) -> Callable[[Command], Command]:
         return with_settings
 
     return decorate
+
+
+def require_store(settings: Settings) -> None:
+    """For a command that only reads the store, before `load`, which would make a new one under a mistyped name."""
+    from skimrank_engine.store import store
+
+    if settings.store is not None:
+        store.require_store(settings.store)
 
 
 def load(settings: Settings, **more: Any) -> "Reranker":

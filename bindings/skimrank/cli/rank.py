@@ -1,15 +1,20 @@
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from skimrank_engine.errors import SkimrankError
+from skimrank_engine.errors import SkimrankError, listed
 from skimrank_engine.results import Result
 from skimrank_engine.settings import DEFAULT_RESCORE, Mode, Settings
 
-from .options import Instruction, Json, load, model_flags
+from .files import FileColumn, IdColumn, ImageColumn, TextColumn, TitleColumn, document_files, note_unread
+from .options import Encoding, Instruction, Json, load, model_flags, require_store
 from .output import note, print_json, print_table
+
+if TYPE_CHECKING:
+    from skimrank_engine.inputs.corpora import Located
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 
@@ -29,21 +34,34 @@ def rank(
     ] = None,
     lower_is_better: Annotated[bool, typer.Option("--lower-is-better", help="Those scores are distances.")] = False,
     fusion_weight: Annotated[float | None, typer.Option(help="The model's share of a fused score.")] = None,
+    encoding: Encoding = "utf-8",
+    id_column: IdColumn = None,
+    title_column: TitleColumn = None,
+    text_column: TextColumn = None,
+    image_column: ImageColumn = None,
+    file_column: FileColumn = None,
     instruction: Instruction = None,
     as_json: Json = False,
 ) -> None:
     """Rank files, or stored documents, against a query."""
-    from skimrank_engine.inputs.corpora import DocumentFiles
-
     paths = [*(files or []), *([SAMPLES] if samples else [])]
     if bool(paths) == bool(ids or (settings.store and not paths)):
         raise SkimrankError("give either files to rank, or a --store and optionally some of its --id")
-    named = list(DocumentFiles(paths))
+    # Beside files, a store is only their cache, and may be new unless its readout is needed.
+    if not paths or (mode != "exact" and not settings.readout):
+        require_store(settings)
+    documents = document_files(
+        paths, encoding, id=id_column, title=title_column, text=text_column, image=image_column, file=file_column
+    )
+    located = list(documents.located())
+    note_unread(documents)
+    if paths and not located:
+        raise SkimrankError(f"no documents in {listed([str(path) for path in paths])}")
     with load(settings) as reranker:
-        names = [name for name, _ in named] if paths else ids or list(reranker.ids())
+        names = _names(located) if paths else ids or list(reranker.ids())
         results = reranker.rank(
             query,
-            [document for _, document in named] if paths else None,
+            [item.document for item in located] if paths else None,
             ids=None if paths else names,
             top_k=top_k,
             mode=mode,
@@ -63,10 +81,23 @@ def rank(
             note(f"warning: {names[result.index]}: {warning}")
 
 
+def _names(located: list["Located"]) -> list[str]:
+    """Their ids, but where two share one, their places."""
+    uses = Counter(item.id for item in located)
+    return [item.id if uses[item.id] == 1 else item.where for item in located]
+
+
 def _where(result: Result) -> str:
     part = result.parts[result.best_part]
     if result.truncated:
         return "truncated"
-    if part.page is not None:
-        return f"page {part.page}"
-    return f"characters {part.start}-{part.end}" if len(result.parts) > 1 and part.start is not None else ""
+    places = [] if part.page is None else [f"page {part.page}"]
+    if part.box:
+        left, top, right, bottom = part.box
+        if bottom - top < 1:
+            places.append(f"{top:.0%}-{bottom:.0%} down")
+        if right - left < 1:
+            places.append(f"{left:.0%}-{right:.0%} across")
+    if not places and len(result.parts) > 1 and part.start is not None:
+        places.append(f"characters {part.start}-{part.end}")
+    return ", ".join(places)

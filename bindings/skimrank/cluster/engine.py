@@ -1,7 +1,7 @@
 """What stands in for the single-process `Engine`: scatter, gather, and then fuse and cascade once."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from skimrank_engine import fusion, ranking
 from skimrank_engine.documents.source import Document, Limits, Source
@@ -69,13 +69,10 @@ class ShardedEngine:
         """A document that comes with the query is routed by its content, so it too stays hot on one replica."""
         if (documents is None) == (ids is None):
             raise SkimrankError("give either documents or ids")
-        name, given = ("documents", documents) if ids is None else ("ids", ids)
-        if isinstance(given, str | bytes | dict) or not isinstance(given, Collection):
-            raise SkimrankError(f"{name} must be a list; got {type(given).__name__}")
         if ids is not None:
             check_ids(ids)
             return list(ids), []
-        sources = [read_here(document, f"document {n}", self._limits) for n, document in enumerate(given)]
+        sources = [read_here(document, f"document {n}", self._limits) for n, document in enumerate(documents or ())]
         return [source.key for source in sources], sources
 
     def _fusion_weight(self, keys: Sequence[str], options: RankOptions) -> float:

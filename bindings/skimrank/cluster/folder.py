@@ -13,10 +13,10 @@ from filelock import FileLock
 from skimrank_engine.errors import SkimrankError, blame
 from skimrank_engine.hashing import digest
 from skimrank_engine.settings import check_range
-from skimrank_engine.store.catalogue import CATALOGUE
+from skimrank_engine.store.formats import CATALOGUE, SHARDS_RECORD
 
 FORMAT = 1
-RECORD = "shards.json"
+RECORD = SHARDS_RECORD
 MOST_SHARDS = 4096
 
 
@@ -52,7 +52,10 @@ class Folder:
     def shard_path(self, shard: int) -> Path:
         """Checked, since a store would start empty in its place."""
         if not (self.path / RECORD).exists() or self._read(self.path) != self:
-            raise SkimrankError(f"store {self.path} is not on this node; put it on a file system that all nodes share")
+            raise SkimrankError(
+                f"store {self.path} is not on this node, or was deleted or rebuilt since it was opened; "
+                "put it on a file system that all nodes share, and open it again"
+            )
         if not (path := _shard_path(self.path, shard)).is_dir():
             raise SkimrankError(f"{path} is missing; restore it, or make an empty folder there and index again")
         return path

@@ -3,7 +3,7 @@
 import atexit
 import heapq
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -11,20 +11,24 @@ from typing import Any
 import ray.data
 
 from skimrank_engine.documents.source import Document, Limits
-from skimrank_engine.errors import IndexingError, SkimrankError
+from skimrank_engine.errors import IndexingError, SkimrankError, readable_bytes
 from skimrank_engine.fast.calibration import Calibration
-from skimrank_engine.indexing import Estimate, survey
+from skimrank_engine.indexing import Estimate, Incoming, Survey, index_files, survey
+from skimrank_engine.inputs.corpora import DocumentFiles
 from skimrank_engine.inputs.trec import Run
 from skimrank_engine.settings import DEFAULT_MODEL, Settings, check_range
+from skimrank_engine.store.counts import IndexCounts
 from skimrank_engine.streams import progress_bar
 
+from ..containers import Pairs, as_queries
 from ..pending import Pending
 from ..reranker import Reranker
 from .connection import connected
 from .deployment import cores_each, deployed
 from .engine import ShardedEngine
-from .feeding import Pairs, feed, read_here, survey_dataset
+from .feeding import feed, read_here, survey_dataset
 from .folder import Folder, by_shard
+from .holdings import ShardedHoldings
 
 
 class ClusterReranker(Reranker):
@@ -72,28 +76,37 @@ class ClusterReranker(Reranker):
 
     def index(
         self,
-        documents: Mapping[str, Document] | Pairs,
+        documents: Mapping[str, Document] | Iterable[tuple[str, Document]],
         *,
         instruction: str | None = None,
+        replace: bool = False,
         on_estimate: Callable[[Estimate], object] | None = None,
-    ) -> None:
+    ) -> IndexCounts:
         """As `Reranker.index`. It also takes a `ray.data.Dataset` with the columns `id` and `document`."""
         self._calls.require_open()
-        pairs = documents.items() if isinstance(documents, Mapping) else documents
-        pairs = list(pairs) if isinstance(pairs, Iterator) else pairs  # there are two passes
-        count, sample = survey_dataset(pairs) if isinstance(pairs, ray.data.Dataset) else survey(pairs)
-        estimate = self._estimate(count, sample, instruction)
-        if on_estimate:
-            on_estimate(estimate)
-        with progress_bar("indexing", estimate.documents, "documents", self._progress) as bar:
-            failures = feed(pairs, self._calls, instruction, self._limits, bar.update)
-        if failures:
-            raise IndexingError(failures)
+
+        def index(surveyed: Survey, incoming: Incoming) -> IndexCounts:
+            estimate = self._estimate(*surveyed, instruction)
+            if on_estimate:
+                on_estimate(estimate)
+            with progress_bar("indexing", estimate.documents, "documents", self._progress) as bar:
+                counts, failures = feed(incoming, self._calls, instruction, replace, self._limits, bar.update)
+            if failures:
+                raise IndexingError(failures, counts)
+            return counts
+
+        if isinstance(documents, ray.data.Dataset):
+            return index(survey_dataset(documents), documents)
+        if isinstance(documents, DocumentFiles):
+            return index_files(documents, ShardedHoldings(self._calls), self._limits, replace, index, self.delete)
+        pairs = Pairs(documents)
+        return index(survey(pairs), pairs)
 
     def calibrate(
         self, queries: Sequence[str] | Mapping[str, str] | None = None, *, run: Run | None = None, **options: Any
     ) -> Calibration:
         """As `Reranker.calibrate`, on the largest shard, which is a random sample. Every shard gets the readout."""
+        queries = as_queries(queries)
         counts = self._calls.everywhere("count")
         calibration: Calibration = self._calls.one(counts.index(max(counts)), "calibrate", queries, run, options)
         self._calls.everywhere("save_readout", calibration.readout)
@@ -123,7 +136,7 @@ class ClusterReranker(Reranker):
         # Each shard has checked only its own part, and they share a disk.
         if size > (free := shutil.disk_usage(self._folder.path).free):
             raise SkimrankError(
-                f"store {self._folder.path}: the shards need about {size / 1e9:.2f} GB in all and {free / 1e9:.2f} GB "
-                "are free; make room, or set disk_cache_bytes, which is each shard's quota"
+                f"store {self._folder.path}: the shards need about {readable_bytes(size)} in all, and the disk has "
+                f"{readable_bytes(free)} free; make room, or set disk_cache_bytes, which is each shard's quota"
             )
         return Estimate(count, size)

@@ -14,11 +14,12 @@ from skimrank_engine.errors import IndexingError, SkimrankError, blame
 from skimrank_engine.fast.calibration import Calibration
 from skimrank_engine.fast.readout import Readout
 from skimrank_engine.hashing import digest
-from skimrank_engine.indexing import Indexer
+from skimrank_engine.indexing import Incoming, Indexer
 from skimrank_engine.inputs.trec import Run
 from skimrank_engine.ranking import RankOptions
 from skimrank_engine.results import Result
 from skimrank_engine.settings import Mode, Settings
+from skimrank_engine.store.counts import IndexCounts
 from skimrank_engine.store.tiers import default_host_bytes
 
 from ..pending import Pending
@@ -49,6 +50,10 @@ class Shard:
             self.close = stack.pop_all().close
         self.engine = reranker.engine
         self.count, self.warm_up, self.fusion_weight = reranker.count, reranker.warm_up, self.engine.fusion_weight
+        catalogue = self.engine.store.catalogue
+        self.held = catalogue.held
+        self.ids_from = catalogue.ids_from
+        self.ids_between = catalogue.ids_between
 
     def score(
         self, query: str, sources: list[Source] | None, ids: list[str] | None, options: RankOptions, mode: Mode
@@ -61,12 +66,13 @@ class Shard:
     def estimate(self, count: int, sample: list[tuple[str, Document]], instruction: str | None) -> int:
         return Indexer(self.engine, instruction).estimate(count, sample).bytes
 
-    def index(self, documents: list[tuple[str, Document]], instruction: str | None) -> dict[str, str]:
+    def index(
+        self, documents: Incoming, count: int, instruction: str | None, replace: bool
+    ) -> tuple[IndexCounts, dict[str, str]]:
         try:
-            Indexer(self.engine, instruction).run(documents, len(documents))
+            return Indexer(self.engine, instruction).run(documents, count, replace), {}
         except IndexingError as error:
-            return error.failures
-        return {}
+            return error.counts, error.failures
 
     def ids(self) -> list[str]:
         return list(self._reranker.ids())
@@ -104,6 +110,7 @@ class Replica:
         if settings.host_cache_bytes is None:
             settings = replace(settings, host_cache_bytes=default_host_bytes() // neighbours)
         self._open = partial(Shard, folder, number, settings, limits)
+        self._require_folder = partial(folder.shard_path, number)
         self._opening, self._pending = threading.Lock(), Pending(settings.max_pending)
         with suppress(SkimrankError):  # each call tries again, and reports it
             self._opened()
@@ -124,6 +131,7 @@ class Replica:
             self._shard.close()
 
     def _opened(self) -> Shard:
+        self._require_folder()  # a store that is rebuilt at its path may be sharded otherwise, and has other owners
         with self._opening:
             self._shard = self._shard or self._open()
             return self._shard

@@ -8,15 +8,31 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from PIL import Image
 
-from ..errors import SkimrankError, blame
+from ..errors import SkimrankError, blame, printable
 from ..hashing import digest
 from . import images
-from .text import well_formed
+from .text import DEFAULT_ENCODING, decoding, well_formed
 
-Element: TypeAlias = str | Path | bytes | Image.Image
+Element: TypeAlias = str | os.PathLike[str] | bytes | Image.Image
 
 TEXT_SUFFIXES = frozenset({".txt", ".md"})
 BINARY_SUFFIXES = frozenset({".pdf", *images.SUFFIXES})
+
+
+@dataclass(frozen=True)
+class EncodedFile:
+    """The path of a text file that is not in UTF-8."""
+
+    path: Path
+    encoding: str
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def file_in(path: Path, encoding: str) -> Path | EncodedFile:
+    is_plain = encoding == DEFAULT_ENCODING or path.suffix.lower() in BINARY_SUFFIXES
+    return path if is_plain else EncodedFile(path, encoding)
 
 
 @dataclass(frozen=True)
@@ -62,14 +78,14 @@ Document: TypeAlias = Element | list[Element] | tuple[Element, ...] | Source
 def document_name(document: Document, otherwise: str) -> str:
     if isinstance(document, Source):
         return document.name or otherwise
-    return str(document) if isinstance(document, os.PathLike) else otherwise
+    return printable(os.fsdecode(document)) if isinstance(document, os.PathLike) else otherwise
 
 
 def read_source(document: Document, name: str, limits: Limits) -> Source:
     if isinstance(document, Source):
         return document
     elements = document if isinstance(document, list | tuple) else [document]
-    with blame(name, SkimrankError, OSError, UnicodeError):
+    with blame(name, SkimrankError, OSError, ValueError):
         source = Source(tuple(_read_item(element, limits) for element in elements))
         limits.check("bytes", source.size)
     return source
@@ -77,7 +93,8 @@ def read_source(document: Document, name: str, limits: Limits) -> Source:
 
 def _read_item(element: Element, limits: Limits) -> Item:
     if isinstance(element, os.PathLike):
-        element = _read_file(Path(element), limits)
+        encoding = element.encoding if isinstance(element, EncodedFile) else DEFAULT_ENCODING
+        element = _read_file(Path(element), encoding, limits)
     if isinstance(element, str):
         limits.check("characters", len(element))
         return Item("text", well_formed(element).encode())
@@ -89,14 +106,12 @@ def _read_item(element: Element, limits: Limits) -> Item:
     raise SkimrankError(f"a document is a str, Path, PIL image, bytes, or a list of them; got {type(element).__name__}")
 
 
-def _read_file(path: Path, limits: Limits) -> str | bytes:
+def _read_file(path: Path, encoding: str, limits: Limits) -> str | bytes:
     limits.check("bytes", path.stat().st_size)
     if path.suffix.lower() in BINARY_SUFFIXES:
         return path.read_bytes()
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise SkimrankError(f"not UTF-8 text (byte {error.start}), and not named as a PDF or an image") from error
-    if "\0" in text or text.startswith("%PDF-"):
-        raise SkimrankError("binary or UTF-16 data; save text as UTF-8, and give a PDF or an image its usual suffix")
-    return text.strip()
+    with path.open("rb") as file:
+        if file.peek(5).startswith(b"%PDF-"):
+            raise SkimrankError("a PDF; give it its usual suffix")
+        with decoding(file, encoding) as text:
+            return text.read().strip()

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
+from ..documents.text import DEFAULT_ENCODING
 from ..errors import SkimrankError
 from . import tables
+from .delimited import TextFile
 
 # From query id to document id to score or grade.
 Run: TypeAlias = Mapping[str, Mapping[str, float]]
@@ -19,37 +21,33 @@ COLUMNS = {
 }
 
 
-def read_run(path: str | Path) -> dict[str, dict[str, float]]:
+def read_run(path: str | Path, *, encoding: str = DEFAULT_ENCODING) -> dict[str, dict[str, float]]:
     """Each query's documents, best first."""
-    run = _collect(_rows(Path(path), "query Q0 document rank score tag"))
+    run = _collect(_rows(TextFile(Path(path), encoding), "query Q0 document rank score tag"))
     return {query: dict(sorted(scores.items(), key=lambda item: -item[1])) for query, scores in run.items()}
 
 
-def read_qrels(path: str | Path) -> dict[str, dict[str, float]]:
-    return _collect(_rows(Path(path), "query iteration document score"))
+def read_qrels(path: str | Path, *, encoding: str = DEFAULT_ENCODING) -> dict[str, dict[str, float]]:
+    return _collect(_rows(TextFile(Path(path), encoding), "query iteration document score"))
 
 
-def _rows(path: Path, trec_layout: str) -> Iterator[tables.Row]:
+def _rows(file: TextFile, trec_layout: str) -> Iterator[tables.Row]:
     names = trec_layout.split()
-    if path.suffix.lower() in tables.SUFFIXES and not _starts_as_trec(path, names):
-        yield from tables.read_table(
-            path, COLUMNS, needed=("document",), positional=() if "rank" in names else tuple(COLUMNS)
-        )
+    if file.path.suffix.lower() in tables.SUFFIXES and not _starts_as_trec(file, names):
+        positional = () if "rank" in names else tuple(COLUMNS)
+        yield from tables.read_table(file.path, COLUMNS, ("document",), positional, file.encoding)
         return
-    with tables.open_text(path) as file:
-        for number, line in enumerate(file, 1):
-            if fields := line.split():
-                if len(fields) != len(names):
-                    raise SkimrankError(f"{path}, line {number}: expected the {len(names)} fields `{trec_layout}`")
-                yield tables.Row(f"{path}, line {number}", dict(zip(names, fields, strict=True)))
+    for where, line in file.filled_lines():
+        if len(fields := line.split()) != len(names):
+            raise SkimrankError(f"{where}: expected the {len(names)} fields `{trec_layout}`")
+        yield tables.Row(where, dict(zip(names, fields, strict=True)))
 
 
-def _starts_as_trec(path: Path, names: list[str]) -> bool:
+def _starts_as_trec(file: TextFile, names: list[str]) -> bool:
     """TREC files often go by the suffix .tsv."""
-    if path.suffix.lower() != ".tsv":
+    if file.path.suffix.lower() != ".tsv":
         return False
-    with tables.open_text(path) as file:
-        fields = next(filter(None, map(str.split, file)), [])
+    fields = next((line.split() for _, line in file.filled_lines()), [])
     return len(fields) == len(names) and bool(re.fullmatch(r"[Qq]?\d+", fields[1]))
 
 

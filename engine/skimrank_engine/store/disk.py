@@ -1,6 +1,7 @@
 """Derived tensors as safetensors files, a folder for each source. Any of them can be lost and built again."""
 
 import mmap
+import os
 import shutil
 import sqlite3
 import time
@@ -12,13 +13,17 @@ from typing import NamedTuple
 
 from xxhash import xxh3_128_hexdigest
 
-from ..errors import StoreError, blame
+from ..errors import readable_bytes
 from .catalogue import Catalogue
+from .database import BusyError
+from .formats import ENTRIES, entry_kind, entry_path, remove_entry_file, source_folder
 
 # Left free for the catalogue and for everything else on the disk.
 RESERVE_BYTES = 256 << 20
 # The share of the disk's room that documents sent inline with a query may take, and the most in any case.
 _INLINE_SHARE, _INLINE_BYTES = 0.1, 16 << 30
+# Deleting needs a little room for SQLite's log. A file holds that room, in case something else fills the disk.
+_SPARE_BYTES = 1 << 20
 
 
 class Blob(NamedTuple):
@@ -30,18 +35,30 @@ class Blob(NamedTuple):
 
 class Disk:
     def __init__(self, folder: Path, catalogue: Catalogue, quota: int | None) -> None:
-        self.root, self._folder, self._catalogue, self.quota = folder / "entries", folder, catalogue, quota
+        self.root, self._folder, self._catalogue, self.quota = folder / ENTRIES, folder, catalogue, quota
         self.staging = folder / "partial"
+        self._spare = folder / "spare"
         self._read_at: dict[str, float] = {}
 
-    def source_folder(self, source: str) -> Path:
-        return self.root / source[:2] / source
-
     def path(self, source: str, key: str) -> Path:
-        return self.source_folder(source) / f"{key}.safetensors"
+        return entry_path(self._folder, source, key)
 
     def free_bytes(self) -> int:
-        return max(shutil.disk_usage(self._folder).free - RESERVE_BYTES, 0)
+        with self._catalogue.blamed():
+            return max(shutil.disk_usage(self._folder).free - RESERVE_BYTES, 0)
+
+    def describe_room(self) -> str:
+        free = readable_bytes(shutil.disk_usage(self._folder).free)
+        return f"the disk has {free} free, and a store always leaves {readable_bytes(RESERVE_BYTES)}"
+
+    def hold_spare_room(self) -> None:
+        with suppress(OSError):
+            is_held = self._spare.exists() and self._spare.stat().st_size == _SPARE_BYTES
+            if not is_held and shutil.disk_usage(self._folder).free > 1.5 * _SPARE_BYTES:
+                self._spare.write_bytes(os.urandom(_SPARE_BYTES))  # a file system could compress zeros away
+
+    def release_spare_room(self) -> None:
+        self._spare.unlink(missing_ok=True)
 
     def usage(self) -> tuple[int, int]:
         """Bytes of inline documents' entries, and of indexed ones'."""
@@ -64,26 +81,36 @@ class Disk:
             return False
 
     def write(self, blobs: Sequence[Blob]) -> None:
+        """A query does not wait long to cache its inline documents, and caches nothing in a read-only store."""
+        if self._catalogue.read_only:
+            return
+        is_indexed = any(blob.kept for blob in blobs)
+        with suppress(*() if is_indexed else (BusyError,)):
+            self._write(blobs, patient=is_indexed)
+
+    def _write(self, blobs: Sequence[Blob], patient: bool) -> None:
         """Files are not synced: after a power cut a torn one fails its checksum and is built again."""
         staged = [(blob, self.staging / f"{blob.source}-{uuid.uuid4().hex}") for blob in blobs]
+        now = time.time()
         rows = [
-            (blob.key, blob.source, len(blob.data), xxh3_128_hexdigest(blob.data), blob.kept, time.time())
-            for blob in blobs
+            (key, source, len(data), xxh3_128_hexdigest(data), kept, now, entry_kind(data))
+            for key, source, data, kept in blobs
         ]
         try:
-            with blame(self._catalogue.name, OSError, as_error=StoreError):
+            with self._catalogue.blamed():
                 self.staging.mkdir(exist_ok=True)
                 for blob, partial in staged:
                     partial.write_bytes(blob.data)
             # Under the write lock, so that a file and its row come from the same writer.
-            with self._catalogue.transaction() as connection:
+            with self._catalogue.transaction(patient) as connection:
                 for blob, partial in staged:
-                    self.source_folder(blob.source).mkdir(parents=True, exist_ok=True)
+                    source_folder(self._folder, blob.source).mkdir(parents=True, exist_ok=True)
                     with suppress(FileNotFoundError):  # another process deleted the document meanwhile
                         partial.replace(self.path(blob.source, blob.key))
                 connection.executemany(
-                    """INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET bytes = excluded.bytes,
-                       checksum = excluded.checksum, kept = MAX(kept, excluded.kept), used = excluded.used""",
+                    """INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+                       bytes = excluded.bytes, checksum = excluded.checksum, kept = MAX(kept, excluded.kept),
+                       used = excluded.used""",
                     rows,
                 )
                 read_at, self._read_at = self._read_at, {}
@@ -98,13 +125,11 @@ class Disk:
     def remove(self, connection: sqlite3.Connection, entries: Sequence[tuple[str, str]]) -> None:
         connection.executemany("DELETE FROM entries WHERE key = ?", [(key,) for key, _ in entries])
         for key, source in entries:
-            self.path(source, key).unlink(missing_ok=True)
-            with suppress(OSError):  # it still holds other entries
-                self.source_folder(source).rmdir()
+            remove_entry_file(self._folder, source, key)
 
     def remove_source(self, source: str) -> None:
         with suppress(FileNotFoundError):
-            shutil.rmtree(self.source_folder(source))
+            shutil.rmtree(source_folder(self._folder, source))
         for partial in self.staging.glob(f"{source}-*"):
             partial.unlink(missing_ok=True)
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import StoreError
 from ..streams import progress_bar
-from .catalogue import CATALOGUE
+from .database import DiskFullError
 from .disk import Disk
-from .store import Store
+from .formats import CATALOGUE, remove_entry_file
+from .store import Store, require_store
 
 # A younger partial file may belong to a writer that is still at work.
 _ABANDONED_SECONDS = 600
@@ -24,6 +24,7 @@ class Summary:
     entries: int
     indexed_bytes: int
     inline_bytes: int
+    prefix_bytes: int  # the part of those two that serves fast mode
     readouts: int
 
     @property
@@ -40,22 +41,26 @@ class Findings:
 
 class Maintenance:
     def __init__(self, folder: Path) -> None:
-        if not (folder / CATALOGUE).is_file():
-            raise StoreError(f"{folder}: not a store; `skimrank index` makes one")
-        self.store, self._folder = Store(folder), folder
+        require_store(folder)
+        self._folder = folder.expanduser()
+        self.store = Store(self._folder)
         self._catalogue = self.store.catalogue
-        self._disk = Disk(folder, self._catalogue, None)
+        self._disk = Disk(self._folder, self._catalogue, None)
 
     def close(self) -> None:
         self._catalogue.close()
 
     def summary(self) -> Summary:
-        catalogue, (inline, indexed) = self._catalogue, self._disk.usage()
-        (version,), (entries,) = catalogue.query("PRAGMA user_version") + catalogue.query(
-            "SELECT COUNT(*) FROM entries"
-        )
+        catalogue = self._catalogue
+        inline, indexed = self._disk.usage()
+        ((version,),) = catalogue.query("PRAGMA user_version")
+        ((entries,),) = catalogue.query("SELECT COUNT(*) FROM entries")
+        prefixes = 0
+        if version > 1:  # a read-only store keeps its format
+            ((prefixes,),) = catalogue.query("SELECT COALESCE(SUM(bytes), 0) FROM entries WHERE kind = 'prefix'")
         size = sum(path.stat().st_size for path in self._folder.glob(f"{CATALOGUE}*"))
-        return Summary(version, catalogue.count(), size, entries, indexed, inline, len(catalogue.readout_revisions()))
+        readouts = len(catalogue.readout_revisions())
+        return Summary(version, catalogue.count(), size, entries, indexed, inline, prefixes, readouts)
 
     def verify(self) -> Findings:
         """Reads every byte against its checksum."""
@@ -73,29 +78,44 @@ class Maintenance:
             for key, source, expected in self._entries():
                 findings.entries += 1
                 if not self._disk.is_intact(key, source, expected):
-                    with catalogue.transaction() as connection:
-                        self._disk.remove(connection, [(key, source)])
                     findings.dropped += 1
+                    if not catalogue.read_only:
+                        with catalogue.transaction() as connection:
+                            self._disk.remove(connection, [(key, source)])
                 bar.update()
         return findings
 
     def compact(self, drop_derived: bool) -> None:
         """Removes what belongs to no indexed document, or with `drop_derived` all that can be built again."""
         unwanted = "1" if drop_derived else "source NOT IN (SELECT source FROM documents)"
-        with self._catalogue.transaction() as connection:
-            for table in ("entries", "layouts"):
-                connection.execute(f"DELETE FROM {table} WHERE {unwanted}")
+
+        def delete_rows(overwrite: bool) -> None:
+            with self._catalogue.transaction(overwrite=overwrite) as connection:
+                for table in ("entries", "layouts"):
+                    connection.execute(f"DELETE FROM {table} WHERE {unwanted}")
+            self._remove_unlisted_files()
+
+        def remove_files(_: Disk) -> None:
+            sql = f"SELECT key, source FROM entries WHERE key > ? AND {unwanted} ORDER BY key"
+            for key, source in self._catalogue.paged(sql):
+                remove_entry_file(self._folder, source, key)
+
+        self._catalogue.require_writable()
+        for partial in self._disk.staging.glob("*"):
+            with suppress(FileNotFoundError):
+                if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
+                    partial.unlink()
+        self.store.free(delete_rows, remove_files)
+        with suppress(DiskFullError):  # the free pages have gone already, and this only packs the others
+            self._catalogue.rewrite()
+        self._catalogue.scrub()
+
+    def _remove_unlisted_files(self) -> None:
         for shard in self._disk.root.glob("??"):
             with self._catalogue.transaction() as connection:
                 files = {path.stem: path.parent.name for path in shard.glob("*/*")}
                 listed = {key for key, _, _ in self._disk.records(list(files))}
                 self._disk.remove(connection, [item for item in files.items() if item[0] not in listed])
-        for partial in self._disk.staging.glob("*"):
-            with suppress(FileNotFoundError):
-                if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
-                    partial.unlink()
-        self._catalogue.query("VACUUM")
-        self._catalogue.scrub()
 
     def _entries(self) -> Iterator[tuple[str, str, str]]:
         return self._catalogue.paged("SELECT key, source, checksum FROM entries WHERE key > ? ORDER BY key")
