@@ -1,7 +1,7 @@
 """The parts of a running reranker, wired together."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING
@@ -40,6 +40,7 @@ class Engine:
         placement = model.placement
         # vLLM's workers are other processes, which can share only a store on disk.
         needs_scratch = settings.backend == "vllm" and not settings.store
+        self._remove_scratch: Callable[[], object]
         scratch, self._remove_scratch = forks.scratch_folder(self) if needs_scratch else (None, lambda: None)
         self.store = Store(scratch or settings.store, settings.disk_cache_bytes)
         forks.watch(self, self.store.catalogue._lock, Engine._leave_to_parent)
