@@ -1,6 +1,7 @@
 """Each adapter, driven by the real library."""
 
 import asyncio
+import copy
 
 import numpy as np
 import pytest
@@ -182,6 +183,19 @@ def test_no_adapter_ignores_an_unknown_option(reranker, texts):
     assert torch.is_tensor(model.rank(QUERY, texts, convert_to_tensor=True)[0]["score"])
     with pytest.raises(SkimrankError, match="max_length"):
         MtebReranker(reranker).predict([{"text": [QUERY]}], [{"text": ["bal"]}], max_length=8)
+
+
+def test_a_deep_copy_of_an_adapter_shares_its_reranker(reranker):
+    from skimrank.integrations.langchain import SkimrankCompressor
+    from skimrank.integrations.llama_index import SkimrankPostprocessor
+    from skimrank.integrations.mteb import MtebReranker
+
+    for adapter in (SkimrankCompressor, SkimrankPostprocessor):
+        copied = copy.deepcopy(adapter(reranker=reranker, top_n=2))
+        assert (copied.reranker, copied.top_n) == (reranker, 2)
+    assert copy.deepcopy(CrossEncoder(reranker)).reranker is reranker
+    scores = copy.deepcopy(MtebReranker(reranker)).predict([{"text": [QUERY]}], [{"text": ["bal"]}])
+    assert scores.tolist() == [reranker.rank(QUERY, ["bal"])[0].score]
 
 
 @pytest.mark.parametrize("column", ["text", "image"])

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from skimrank_engine.documents.source import Document
@@ -12,8 +13,9 @@ from skimrank_engine.errors import SkimrankError
 from skimrank_engine.results import Result
 from skimrank_engine.settings import DEFAULT_MODEL, Mode
 
+from ..containers import as_list
 from ..reranker import Reranker
-from .arguments import in_order, refuse_unknown
+from .arguments import refuse_unknown
 from .pairs import score_pairs
 
 Activation = Callable[[torch.Tensor], torch.Tensor]
@@ -67,7 +69,7 @@ class CrossEncoder:
     ) -> Any:
         """float32 scores of (query, document) pairs, in order: from 0 to 1, or `activation_fn` of the logits."""
         _check_options(apply_softmax, batching)
-        rows = in_order(inputs, "inputs")
+        rows = as_list("inputs", inputs.tolist() if isinstance(inputs, np.ndarray) else inputs, ordered=True)
         lone = len(rows) > 0 and isinstance(rows[0], str)
         pairs = [_pair(row, f"pair {index}") for index, row in enumerate([rows] if lone else rows)]
         scores = self._scores(list(score_pairs(self._ranker(prompt_name, prompt), pairs)), activation_fn)
@@ -91,7 +93,7 @@ class CrossEncoder:
     ) -> list[dict[str, Any]]:
         """Best first, each with `corpus_id`, which is its position, `score` and, if asked for, `text`."""
         _check_options(apply_softmax, batching)
-        documents = in_order(documents, "documents")
+        documents = as_list("documents", documents, ordered=True)
         results = self._ranker(prompt_name, prompt)(query, documents, top_k=top_k)
         scores = self._scores(results, activation_fn)
         converted = scores.tolist() if convert_to_numpy and not convert_to_tensor else list(scores)
@@ -116,7 +118,7 @@ def _check_options(apply_softmax: bool | None, batching: dict[str, object]) -> N
 
 
 def _pair(row: Iterable[Any], name: str) -> tuple[str, Document]:
-    match in_order(row, name):
+    match as_list(name, row, ordered=True):
         case [query, document]:
             return query, document
     raise SkimrankError(f"{name}: a pair is a query and a document")

@@ -9,7 +9,7 @@ from langchain_core.documents import BaseDocumentCompressor, Document
 
 from skimrank_engine.results import Result
 
-from .arguments import in_order
+from ..containers import as_list
 from .fields import RerankFields
 
 
@@ -24,13 +24,13 @@ class SkimrankCompressor(RerankFields, BaseDocumentCompressor):
     def compress_documents(
         self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
     ) -> Sequence[Document]:
-        documents = in_order(documents, "documents")
+        documents = as_list("documents", documents)
         return _ranked(documents, self.reranker.rank(query, **self._request(documents)))
 
     async def acompress_documents(
         self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
     ) -> Sequence[Document]:
-        documents = in_order(documents, "documents")
+        documents = as_list("documents", documents)
         return _ranked(documents, await self.reranker.arank(query, **self._request(documents)))
 
     def _request(self, documents: Sequence[Document]) -> dict[str, Any]:

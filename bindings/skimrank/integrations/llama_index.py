@@ -12,7 +12,7 @@ from skimrank_engine.documents.source import Document
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.results import Result
 
-from .arguments import in_order
+from ..containers import as_list
 from .fields import RerankFields
 
 
@@ -28,13 +28,13 @@ class SkimrankPostprocessor(RerankFields, BaseNodePostprocessor):
     def _postprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
-        nodes = in_order(nodes, "nodes")
+        nodes = as_list("nodes", nodes)
         return _ranked(nodes, self.reranker.rank(**self._request(nodes, query_bundle)))
 
     async def _apostprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
-        nodes = in_order(nodes, "nodes")
+        nodes = as_list("nodes", nodes)
         return _ranked(nodes, await self.reranker.arank(**self._request(nodes, query_bundle)))
 
     def _request(self, nodes: Sequence[NodeWithScore], query: QueryBundle | None) -> dict[str, Any]:
