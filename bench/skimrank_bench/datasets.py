@@ -32,7 +32,15 @@ class Item(NamedTuple):
 class Dataset:
     """`queries` holds only the judged ones, in their file's order. The corpus is read afresh on each pass."""
 
-    def __init__(self, name: str, split: str = "test", subset: str | None = None, qrels: Path | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        split: str = "test",
+        subset: str | None = None,
+        qrels: Path | None = None,
+        encoding: str = "utf-8",
+    ) -> None:
+        self._encoding = encoding
         self._folder, self._split, self._subset = _folder(name, subset), split, subset
         self.name = Path(name).resolve().name
         self._corpus = self._tables("corpus")
@@ -41,14 +49,14 @@ class Dataset:
         queries: dict[str, str] = {}
         if self._corpus:
             for path in self._required("queries"):
-                queries |= read_queries(path)
+                queries |= read_queries(path, encoding=encoding)
             for path in [qrels] if qrels else self._required("qrels"):
-                for query, grades in read_qrels(path).items():
+                for query, grades in read_qrels(path, encoding=encoding).items():
                     self.qrels.setdefault(query, {}).update(grades)
         else:
             self._corpus = self._tables("data") or self._required("corpus")
             queries = self._read_questions()
-            self.qrels = read_qrels(qrels) if qrels else self.qrels
+            self.qrels = read_qrels(qrels, encoding=encoding) if qrels else self.qrels
         self.queries = {id_: text for id_, text in queries.items() if id_ in self.qrels}
         if not self.queries:
             raise SkimrankError(f"{name}: no query has a judgement; the ids of the queries and the qrels differ")
@@ -90,14 +98,14 @@ class Dataset:
                     continue
                 raise SkimrankError(f"{row.where}: duplicate id {id_!r}")
             seen.add(id_)
-            document = row_document(row, folder)
+            document = row_document(row, folder, self._encoding)
             # A page is ranked by its picture alone, as ViDoRe has it.
             page, text = document if isinstance(document, list) else (document, document)
             yield Item(id_, page, text if isinstance(text, str) else row.text("transcript"))
 
     def _rows(self) -> Iterator[tuple[tables.Row, Path]]:
         for path in self._corpus:
-            for row in tables.read_table(path, _COLUMNS, needed=("text", "image", "file"), positional=("id", "text")):
+            for row in tables.read_table(path, _COLUMNS, ("text", "image", "file"), ("id", "text"), self._encoding):
                 yield row, path.parent
 
     def _read_questions(self) -> dict[str, str]:

@@ -69,6 +69,12 @@ def test_the_command_prints_the_estimate_and_saves_it_on_request(cli, qwen, rera
         assert json.loads(cli("calibrate", *flags, "--fusion-weight", asked, "--json").out)["fusion_weight"] == saved
 
 
+def test_a_misspelt_store_is_not_made(cli, qwen, tmp_path):
+    ran = cli("calibrate", "--model", qwen, "--store", tmp_path / "typo")
+    assert not (tmp_path / "typo").exists()
+    assert (ran.status, "typo" in ran.err) == (1, True)
+
+
 @pytest.mark.parametrize("mode", ["fast", "cascade"])
 def test_a_readout_for_its_own_documents_refuses_all_others(load, reranker, tmp_path, mode):
     assert not reranker.calibrate(QUERIES, target=0.9, **SHALLOW).documents_held_out

@@ -34,6 +34,7 @@ class Protocol:
     subset: str | None = None
     qrels: Path | None = None
     run: Path | None = None
+    encoding: str = "utf-8"
     k1: float = 1.5
     b: float = 0.75
     candidates: int | None = None

@@ -30,10 +30,10 @@ class Task:
 
 
 def load_task(name: str, protocol: Protocol) -> Task:
-    dataset = Dataset(name, protocol.split, protocol.subset, protocol.qrels)
+    dataset = Dataset(name, protocol.split, protocol.subset, protocol.qrels, protocol.encoding)
     if protocol.documents:
         dataset.keep_first(protocol.documents)
-    given = read_run(protocol.run) if protocol.run else None
+    given = read_run(protocol.run, encoding=protocol.encoding) if protocol.run else None
     order = [query for query in dataset.queries if given is None or query in given]
     if protocol.seed is not None:
         random.Random(protocol.seed).shuffle(order)

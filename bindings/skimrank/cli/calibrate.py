@@ -15,7 +15,7 @@ from skimrank_engine.settings import (
     Settings,
 )
 
-from .options import Instruction, Json, load, model_flags
+from .options import Encoding, Instruction, Json, load, model_flags, require_store
 from .output import note, print_json, print_table, readable_bytes
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ def calibrate(
     seed: int = 0,
     plot: Annotated[Path | None, typer.Option(help="The chart; by default calibration.png in the store.")] = None,
     output: Annotated[Path | None, typer.Option(help="Also write the readout to this file, for --readout.")] = None,
+    encoding: Encoding = "utf-8",
     as_json: Json = False,
 ) -> None:
     """Fit the readout that fast and cascade modes need, on a store's documents. It needs no labels."""
@@ -62,8 +63,10 @@ def calibrate(
 
     if settings.store is None:
         raise SkimrankError("calibrate needs --store, a folder made by `skimrank index`")
-    asked = read_queries(queries) if queries else None
-    ranked, judged = read_run(run) if run else None, read_qrels(qrels) if qrels else None
+    require_store(settings)
+    asked = read_queries(queries, encoding=encoding) if queries else None
+    ranked = read_run(run, encoding=encoding) if run else None
+    judged = read_qrels(qrels, encoding=encoding) if qrels else None
     with load(settings) as reranker:
         try:
             calibration = reranker.calibrate(

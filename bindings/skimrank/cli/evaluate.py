@@ -9,7 +9,7 @@ from skimrank_engine.errors import SkimrankError
 from skimrank_engine.extras import require
 from skimrank_engine.settings import DEFAULT_RESCORE, Mode, Order, Settings
 
-from .options import Instruction, Json, model_flags, parse_pair
+from .options import Encoding, Instruction, Json, model_flags, parse_pair
 from .output import note, print_json, print_table
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ def evaluate(
     fast_order: Annotated[Order | None, typer.Option(help="With --calibrate: the prompt order.")] = None,
     depth: Annotated[int | None, typer.Option(help="With --calibrate: the layers that run.")] = None,
     keep: Annotated[float | None, typer.Option(help="With --calibrate: the share of visual tokens.")] = None,
+    encoding: Encoding = "utf-8",
     as_json: Json = False,
 ) -> None:
     """Measure ranking quality on judged collections. Run it again to resume."""
@@ -62,6 +63,7 @@ def evaluate(
         subset=subset,
         qrels=qrels,
         run=run,
+        encoding=encoding,
         k1=k1,
         b=b,
         candidates=candidates,

@@ -9,7 +9,7 @@ from skimrank_engine.errors import SkimrankError
 from skimrank_engine.settings import Settings
 from skimrank_engine.training.recipe import Recipe
 
-from .options import Instruction, Json, model_flags
+from .options import Encoding, Instruction, Json, model_flags
 from .output import note, print_json, print_table
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ def train(
     save_every: Annotated[int, typer.Option(help="Steps between checkpoints.")] = Recipe.save_every,
     instruction: Instruction = Recipe.instruction,
     seed: int = Recipe.seed,
+    encoding: Encoding = "utf-8",
     as_json: Json = False,
 ) -> None:
     """Train a LoRA adapter that reads rendered text. Run it again to resume."""
@@ -74,14 +75,14 @@ def train(
     if leads and (output.expanduser() / CHECKPOINT).exists():
         note(f"Resuming the run in {output}")
     data = training.TrainingData(
-        DocumentFiles(corpus),
-        read_queries(queries),
-        qrels=read_qrels(qrels) if qrels else None,
-        eval_qrels=read_qrels(eval_qrels) if eval_qrels else None,
-        eval_queries=read_queries(eval_queries) if eval_queries else None,
-        eval_documents=DocumentFiles(eval_corpus) if eval_corpus else None,
-        run=read_run(run) if run else None,
-        teacher_scores=read_run(teacher_scores) if teacher_scores else None,
+        DocumentFiles(corpus, encoding=encoding),
+        read_queries(queries, encoding=encoding),
+        qrels=read_qrels(qrels, encoding=encoding) if qrels else None,
+        eval_qrels=read_qrels(eval_qrels, encoding=encoding) if eval_qrels else None,
+        eval_queries=read_queries(eval_queries, encoding=encoding) if eval_queries else None,
+        eval_documents=DocumentFiles(eval_corpus, encoding=encoding) if eval_corpus else None,
+        run=read_run(run, encoding=encoding) if run else None,
+        teacher_scores=read_run(teacher_scores, encoding=encoding) if teacher_scores else None,
     )
     report = training.train(data, output, recipe, **vars(settings))
     if leads:
