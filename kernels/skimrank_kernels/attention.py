@@ -1,4 +1,4 @@
-"""Prefix attention over a packed batch: shared keys, then a stored int8 prefix, then the sequence itself."""
+"""Prefix attention over a packed batch: shared keys, then a stored prefix, then the sequence itself."""
 
 from __future__ import annotations
 
@@ -8,8 +8,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .language import kernel, power_of_two, tl
-from .sequences import TILE_COLUMNS, Sequences
+from . import columns
+from .language import constant, kernel, power_of_two, tl
+from .sequences import Sequences
+
+_START = constant(columns.START)
+_LENGTH = constant(columns.LENGTH)
+_SHARED_START = constant(columns.SHARED_START)
+_SHARED_LENGTH = constant(columns.SHARED_LENGTH)
+_PREFIX_VALUES = constant(columns.PREFIX_VALUES)
+_PREFIX_SCALES = constant(columns.PREFIX_SCALES)
+_PREFIX_LENGTH = constant(columns.PREFIX_LENGTH)
+_FIRST_TOKEN = constant(columns.FIRST_TOKEN)
+_COLUMNS = constant(columns.COUNT)
 
 
 def attention_torch(
@@ -28,7 +39,7 @@ def attention_torch(
         if shared is not None and shared_length:
             visible.append(shared[shared_start : shared_start + shared_length].transpose(0, 1).to(own.dtype))
         if sequences.prefixes and (prefix := sequences.prefixes[index]):
-            visible.append((prefix.values[layer] * prefix.scales[layer, ..., None]).to(own.dtype))
+            visible.append(prefix.states(layer).to(own.dtype))
         keys, values = torch.cat([*visible, own], dim=1).chunk(2)
         out[start : start + length] = _attend(queries, keys, values, causal).transpose(0, 1)
     return out.flatten(1)
@@ -66,8 +77,8 @@ def attention_triton(
         KV_HEADS=kv_heads,
         DIM=head_dim,
         STORED=sequences.prefixes is not None,
+        QUANTISED=sequences.quantised,
         CAUSAL=causal,
-        COLUMNS=TILE_COLUMNS,
         ROWS=tiling.rows,
         KEYS=tiling.keys,
         BLOCK_DIM=max(power_of_two(head_dim), 16),
@@ -92,28 +103,56 @@ def _softmax_step(
 def _attend_rows(
     queries: tl.tensor,
     first_key: tl.tensor,
+    to_value: tl.tensor,
     count: tl.tensor,
     last_visible: tl.tensor,
-    peak: tl.tensor,
-    total: tl.tensor,
-    mixed: tl.tensor,
+    state: tl.tuple,
     STRIDE: tl.constexpr,
-    TO_VALUE: tl.constexpr,
     SCALE: tl.constexpr,
     DIM: tl.constexpr,
     KEYS: tl.constexpr,
-    BLOCK_DIM: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Attend to `count` unquantised rows; each query sees them up to its `last_visible`."""
-    dims = tl.arange(0, BLOCK_DIM)[None, :]
+    peak, total, mixed = state
+    dims = tl.arange(0, queries.shape[1])[None, :]
     for block in range(0, count, KEYS):
         rows = block + tl.arange(0, KEYS)
         inside = (rows < count)[:, None] & (dims < DIM)
         at = first_key + rows[:, None] * STRIDE + dims
-        keys, values = tl.load(at, inside, 0.0), tl.load(at + TO_VALUE, inside, 0.0)
+        keys = tl.load(at, inside, 0.0)
+        values = tl.load(at + to_value, inside, 0.0)
         scores = tl.dot(queries, tl.trans(keys), input_precision="ieee") * SCALE
         weights, peak, total, mixed = _softmax_step(scores, rows[None, :] <= last_visible, peak, total, mixed)
         mixed = tl.dot(weights.to(values.dtype), values, mixed, input_precision="ieee")
+    return peak, total, mixed
+
+
+@kernel()
+def _attend_int8_rows(
+    queries: tl.tensor,
+    first_key: tl.tensor,
+    first_scale: tl.tensor,
+    rows_to_value: tl.tensor,
+    count: tl.tensor,
+    state: tl.tuple,
+    SCALE: tl.constexpr,
+    DIM: tl.constexpr,
+    KEYS: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    peak, total, mixed = state
+    dims = tl.arange(0, queries.shape[1])[None, :]
+    for block in range(0, count, KEYS):
+        rows = block + tl.arange(0, KEYS)
+        inside = (rows < count)[:, None] & (dims < DIM)
+        at = first_key + rows[:, None] * DIM + dims
+        keys = tl.load(at, inside, 0).to(queries.dtype)
+        values = tl.load(at + rows_to_value * DIM, inside, 0).to(queries.dtype)
+        # A scale is constant along head_dim, so it applies to the scores and weights, not to the whole block.
+        key_scales = tl.load(first_scale + rows, rows < count, 0.0) * SCALE
+        value_scales = tl.load(first_scale + rows_to_value + rows, rows < count, 0.0)
+        scores = tl.dot(queries, tl.trans(keys), input_precision="ieee") * key_scales[None, :]
+        weights, peak, total, mixed = _softmax_step(scores, (rows < count)[None, :], peak, total, mixed)
+        mixed = tl.dot((weights * value_scales[None, :]).to(values.dtype), values, mixed, input_precision="ieee")
     return peak, total, mixed
 
 
@@ -129,8 +168,8 @@ def _attention(
     KV_HEADS: tl.constexpr,
     DIM: tl.constexpr,
     STORED: tl.constexpr,
+    QUANTISED: tl.constexpr,
     CAUSAL: tl.constexpr,
-    COLUMNS: tl.constexpr,
     ROWS: tl.constexpr,
     KEYS: tl.constexpr,
     BLOCK_DIM: tl.constexpr,
@@ -140,63 +179,47 @@ def _attention(
     TOKENS: tl.constexpr = ROWS // GROUP
     STRIDE: tl.constexpr = (HEADS + 2 * KV_HEADS) * DIM
     TO_VALUE: tl.constexpr = KV_HEADS * DIM
-    kv_head, tile = tl.program_id(0) % KV_HEADS, tiles + tl.program_id(0) // KV_HEADS * COLUMNS
-    start, length, first = tl.load(tile), tl.load(tile + 1).to(tl.int32), tl.load(tile + 7).to(tl.int32)
+    kv_head = tl.program_id(0) % KV_HEADS
+    tile = tiles + tl.program_id(0) // KV_HEADS * _COLUMNS
+    length = tl.load(tile + _LENGTH).to(tl.int32)
     if length == 0:  # most tiles of a CUDA graph are padding
         return
+    start = tl.load(tile + _START)
+    first = tl.load(tile + _FIRST_TOKEN).to(tl.int32)
 
-    slots, dims = tl.arange(0, ROWS)[:, None], tl.arange(0, BLOCK_DIM)[None, :]
-    tokens, heads = first + slots // GROUP, kv_head * GROUP + slots % GROUP
+    slots = tl.arange(0, ROWS)[:, None]
+    dims = tl.arange(0, BLOCK_DIM)[None, :]
+    tokens = first + slots // GROUP
+    heads = kv_head * GROUP + slots % GROUP
     live = (slots < TOKENS * GROUP) & (tokens < length) & (dims < DIM)
     queries = tl.load(qkv + (start + tokens) * STRIDE + heads * DIM + dims, live, 0.0)
-    peak, total = tl.full([ROWS], -1e30, tl.float32), tl.zeros([ROWS], tl.float32)
-    mixed = tl.zeros([ROWS, BLOCK_DIM], tl.float32)
+    # The softmax's peak and total so far, and the values mixed so far.
+    state = tl.full([ROWS], -1e30, tl.float32), tl.zeros([ROWS], tl.float32), tl.zeros([ROWS, BLOCK_DIM], tl.float32)
 
     if shared is not None:
-        count = tl.load(tile + 3).to(tl.int32)
-        first_key = shared + tl.load(tile + 2) * 2 * TO_VALUE + kv_head * DIM
-        peak, total, mixed = _attend_rows(
-            queries,
-            first_key,
-            count,
-            count - 1,
-            peak,
-            total,
-            mixed,
-            2 * TO_VALUE,
-            TO_VALUE,
-            SCALE,
-            DIM,
-            KEYS,
-            BLOCK_DIM,
-        )
+        count = tl.load(tile + _SHARED_LENGTH).to(tl.int32)
+        first_key = shared + tl.load(tile + _SHARED_START) * 2 * TO_VALUE + kv_head * DIM
+        state = _attend_rows(queries, first_key, TO_VALUE, count, count - 1, state, 2 * TO_VALUE, SCALE, DIM, KEYS)
 
     if STORED:
-        kept = tl.load(tile + 6).to(tl.int32)
+        kept = tl.load(tile + _PREFIX_LENGTH).to(tl.int32)
         key_row = (layer * 2 * KV_HEADS + kv_head).to(tl.int64) * kept
-        # Without the alignment hint the loads below are a byte at a time.
-        stored = tl.multiple_of(tl.load(tile + 4).to(tl.pointer_type(tl.int8)), 16) + key_row * DIM
-        scales = tl.load(tile + 5).to(tl.pointer_type(tl.float32)) + key_row
-        for block in range(0, kept, KEYS):
-            rows = block + tl.arange(0, KEYS)
-            inside = (rows < kept)[:, None] & (dims < DIM)
-            at = stored + rows[:, None] * DIM + dims
-            keys = tl.load(at, inside, 0).to(queries.dtype)
-            values = tl.load(at + kept * TO_VALUE, inside, 0).to(queries.dtype)
-            # A scale is constant along head_dim, so it applies to the scores and weights, not to the whole block.
-            key_scales = tl.load(scales + rows, rows < kept, 0.0) * SCALE
-            value_scales = tl.load(scales + kept * KV_HEADS + rows, rows < kept, 0.0)
-            scores = tl.dot(queries, tl.trans(keys), input_precision="ieee") * key_scales[None, :]
-            weights, peak, total, mixed = _softmax_step(scores, (rows < kept)[None, :], peak, total, mixed)
-            mixed = tl.dot((weights * value_scales[None, :]).to(values.dtype), values, mixed, input_precision="ieee")
+        pointer = tl.load(tile + _PREFIX_VALUES).to(tl.pointer_type(tl.int8 if QUANTISED else queries.dtype))
+        # Without the alignment hint the loads are an element at a time.
+        stored = tl.multiple_of(pointer, 16) + key_row * DIM
+        if QUANTISED:
+            scales = tl.load(tile + _PREFIX_SCALES).to(tl.pointer_type(tl.float32)) + key_row
+            state = _attend_int8_rows(queries, stored, scales, kept * KV_HEADS, kept, state, SCALE, DIM, KEYS)
+        else:
+            state = _attend_rows(queries, stored, kept * TO_VALUE, kept, kept - 1, state, DIM, SCALE, DIM, KEYS)
 
     first_own = qkv + start * STRIDE + (HEADS + kv_head) * DIM
     if CAUSAL:
-        own, last_visible = tl.minimum(length, first + TOKENS), tokens
+        own = tl.minimum(length, first + TOKENS)
+        last_visible = tokens
     else:
-        own, last_visible = length, length - 1
-    peak, total, mixed = _attend_rows(
-        queries, first_own, own, last_visible, peak, total, mixed, STRIDE, TO_VALUE, SCALE, DIM, KEYS, BLOCK_DIM
-    )
+        own = length
+        last_visible = length - 1
+    _, total, mixed = _attend_rows(queries, first_own, TO_VALUE, own, last_visible, state, STRIDE, SCALE, DIM, KEYS)
     mixed /= total[:, None]
     tl.store(out + (start + tokens) * HEADS * DIM + heads * DIM + dims, mixed.to(out.dtype.element_ty), live)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
-__all__ = ["HAS_TRITON", "kernel", "power_of_two", "tl"]
+__all__ = ["HAS_TRITON", "constant", "kernel", "power_of_two", "tl"]
 
 HAS_TRITON = find_spec("triton") is not None
 
@@ -18,6 +18,11 @@ else:
 def kernel(*varying: str) -> Callable[[Callable[..., Any]], Any]:
     """`triton.jit`. The `varying` integers change between launches, so their values must never cause a compile."""
     return lambda function: triton.jit(function, do_not_specialize=varying) if HAS_TRITON else function
+
+
+def constant(value: int) -> Any:
+    """A global that kernels may read."""
+    return tl.constexpr(value) if HAS_TRITON else value
 
 
 def power_of_two(size: int) -> int:

@@ -22,7 +22,7 @@ class Loads(NamedTuple):
 def load_table(prefixes: Sequence[Prefix], slots: Sequence[Ints]) -> Ints:
     """[tokens, 5]: the prefix's two addresses and its length, the token's place in it, and the token's slot."""
     counts = np.array([len(own) for own in slots])
-    sources = np.array([(p.values.data_ptr(), p.scales.data_ptr(), p.scales.shape[2]) for p in prefixes])
+    sources = np.array([prefix.columns for prefix in prefixes])
     tokens = np.repeat(sources[:, 2] - counts, counts) + ragged_range(counts)
     return np.column_stack([np.repeat(sources, counts, axis=0), tokens, np.concatenate(slots)])
 
@@ -33,8 +33,8 @@ def scatter_torch(cache: Tensor, loads: Loads, layer: int, first_head: int = 0) 
     Under tensor parallelism it has only some of the prefixes' heads, from `first_head` on.
     """
     _, heads, block, _ = cache.shape
-    for (values, scales), slots in zip(loads.prefixes, loads.slots, strict=True):
-        states = (values[layer].float() * scales[layer, ..., None])[:, values.shape[2] - len(slots) :]
+    for prefix, slots in zip(loads.prefixes, loads.slots, strict=True):
+        states = prefix.states(layer)[:, prefix.values.shape[2] - len(slots) :]
         rows = torch.cat(states.chunk(2), dim=2)[first_head : first_head + heads].transpose(0, 1)
         at = torch.from_numpy(slots).to(cache.device)
         cache[at // block, :, at % block] = rows.to(cache.dtype)
@@ -67,13 +67,14 @@ def _scatter(
     row = table + tl.program_id(0) * 5
     # Without the alignment hint the loads below are a byte at a time.
     values = tl.multiple_of(tl.load(row).to(tl.pointer_type(like.dtype.element_ty)), 16)
-    scales = tl.load(row + 1).to(tl.pointer_type(tl.float32))
     length, token, slot = tl.load(row + 2), tl.load(row + 3), tl.load(row + 4)
     vectors, dims = tl.arange(0, BLOCK_VECTORS).to(tl.int64)[:, None], tl.arange(0, BLOCK_DIM)[None, :]
     heads, is_value = vectors // 2, vectors % 2
     inside = (heads < HEADS) & (dims < DIM)
     source = ((2 * layer + is_value) * KV_HEADS + first_head + heads) * length + token
     states = tl.load(values + source * DIM + dims, inside, 0).to(tl.float32)
-    states *= tl.load(scales + source, heads < HEADS, 0.0)
+    if like.dtype.element_ty == tl.int8:
+        scales = tl.load(row + 1).to(tl.pointer_type(tl.float32))
+        states *= tl.load(scales + source, heads < HEADS, 0.0)
     target = slot // BLOCK * BLOCK_STRIDE + slot % BLOCK * TOKEN_STRIDE + heads * HEAD_STRIDE + is_value * DIM
     tl.store(cache + target + dims, states.to(cache.dtype.element_ty), inside)

@@ -9,16 +9,24 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from . import columns
+
 Ints = NDArray[np.int64]
 
-TILE_COLUMNS = 8
 
+class Prefix:
+    """One document's stored keys (the first kv_heads) and values (the rest), in int8 or in the queries' dtype."""
 
-class Prefix(NamedTuple):
-    """One document's stored keys (the first kv_heads) and values (the rest)."""
+    __slots__ = "columns", "scales", "values"
 
-    values: Tensor  # int8 [layers, 2 * kv_heads, tokens, head_dim]
-    scales: Tensor  # float32 [layers, 2 * kv_heads, tokens]
+    def __init__(self, values: Tensor, scales: Tensor | None = None) -> None:
+        self.values = values  # [layers, 2 * kv_heads, tokens, head_dim]
+        self.scales = scales  # for int8: float32 [layers, 2 * kv_heads, tokens]
+        self.columns = values.data_ptr(), 0 if scales is None else scales.data_ptr(), values.shape[2]
+
+    def states(self, layer: int) -> Tensor:
+        """[2 * kv_heads, tokens, head_dim]"""
+        return self.values[layer] if self.scales is None else self.values[layer] * self.scales[layer, ..., None]
 
 
 class Tiling(NamedTuple):
@@ -42,6 +50,7 @@ class Sequences:
     prefixes: Sequence[Prefix | None] | None  # held here so that the addresses in `tiles` stay valid
     tiling: Tiling
     tiles: Tensor  # `tile_table` on the device
+    quantised: bool = True  # whether the prefixes are in int8; all are alike
 
 
 def choose_tiling(spans: Ints, device: torch.device, dtype: torch.dtype, stored: bool) -> Tiling:
@@ -51,23 +60,22 @@ def choose_tiling(spans: Ints, device: torch.device, dtype: torch.dtype, stored:
 
 
 def tile_table(spans: Ints, prefixes: Sequence[Prefix | None] | None, tokens_per_tile: int) -> Ints:
-    """[tiles, 8]: the span, the prefix's two addresses and its length, and the tile's first token.
+    """[tiles, columns.COUNT]
 
     Addresses let one launch read many documents wherever the cache holds them, and let a CUDA graph be replayed.
     """
-    table = np.zeros((len(spans), TILE_COLUMNS), np.int64)
-    table[:, :4] = spans
+    table = np.zeros((len(spans), columns.COUNT), np.int64)
+    table[:, : columns.PREFIX_VALUES] = spans
     if prefixes is not None:
-        table[:, 4:7] = [
-            (0, 0, 0) if p is None else (p.values.data_ptr(), p.scales.data_ptr(), p.scales.shape[2]) for p in prefixes
-        ]
+        cells = [cell for prefix in prefixes for cell in (prefix.columns if prefix else (0, 0, 0))]
+        table[:, columns.PREFIX_VALUES : columns.FIRST_TOKEN] = np.array(cells).reshape(-1, 3)
     counts = -(-spans[:, 1] // tokens_per_tile)
-    table = np.repeat(table, counts, axis=0)
-    table[:, 7] = ragged_range(counts) * tokens_per_tile
+    table = table.repeat(counts, axis=0)
+    table[:, columns.FIRST_TOKEN] = ragged_range(counts) * tokens_per_tile
     return table
 
 
 def ragged_range(counts: Ints) -> Ints:
     """0..counts[0], 0..counts[1], ... end to end."""
-    firsts: Ints = np.repeat(counts.cumsum() - counts, counts)
+    firsts: Ints = (counts.cumsum() - counts).repeat(counts)
     return np.arange(len(firsts), dtype=np.int64) - firsts

@@ -37,17 +37,17 @@ def pretend_card(arch, on_launch):
     triton.JITFunction.run = lambda self, *a, **k: on_launch(run(self, *a, **k | {"warmup": True}))
 
 
-def sequences(length, dtype, stored):
+def sequences(length, dtype, stored, quantised=True):
     tiling = choose_tiling(np.array([[0, length, 0, 0]]), torch.device("cuda"), dtype, stored)
-    return Sequences(None, [] if stored else None, tiling, torch.zeros(1, 8, dtype=torch.int64))
+    return Sequences(None, [] if stored else None, tiling, torch.zeros(1, 8, dtype=torch.int64), quantised)
 
 
 def launch_all(model, dtype, arch):
     hidden, heads, kv_heads, dim, mlp = DECODERS[model]
     x, qkv = torch.zeros(2, hidden, dtype=dtype), torch.zeros(2, heads + 2 * kv_heads, dim, dtype=dtype)
     indices, weight = torch.zeros(2, 2, dtype=torch.int64), torch.zeros(2 * mlp, hidden, dtype=dtype)
-    for length, stored in ((1, False), (LONG_FROM, False), (1, True)):
-        TRITON.attention(qkv, sequences(length, dtype, stored), kv_heads, qkv)
+    for length, *stored in ((1, False), (LONG_FROM, False), (1, True), (1, True, False)):
+        TRITON.attention(qkv, sequences(length, dtype, *stored), kv_heads, qkv)
     for delta in (None, x):
         TRITON.add_norm(x, delta, x[0], 1e-6)
     TRITON.rotary(qkv, x.float(), kv_heads, x if "qwen3" in model else None, 1e-6)

@@ -20,7 +20,7 @@ def check(sizes, kv_heads=2, heads=2, first_head=0, dim=16, dtype=torch.float32,
     prefixes = [
         Prefix(
             torch.randint(-127, 128, (2, 2 * kv_heads, length, dim), device=DEVICE).to(stored),
-            torch.rand(2, 2 * kv_heads, length, device=DEVICE) / 50,
+            torch.rand(2, 2 * kv_heads, length, device=DEVICE) / 50 if stored == torch.int8 else None,
         )
         for length, _ in sizes
     ]
@@ -28,9 +28,10 @@ def check(sizes, kv_heads=2, heads=2, first_head=0, dim=16, dtype=torch.float32,
     before = torch.randn(BLOCKS, BLOCK, heads, 2 * dim, device=DEVICE).to(dtype).transpose(1, 2)
     before = before if by_token else before.contiguous()
     want = before.clone()
-    for (values, scales), own in zip(prefixes, slots, strict=True):
+    for prefix, own in zip(prefixes, slots, strict=True):
         for token, slot in enumerate(own, -len(own)):
-            states = (values[LAYER, :, token].float() * scales[LAYER, :, token, None]).view(2, kv_heads, dim)
+            scales = 1 if prefix.scales is None else prefix.scales[LAYER, :, token, None]
+            states = (prefix.values[LAYER, :, token].float() * scales).view(2, kv_heads, dim)
             want[slot // BLOCK, :, slot % BLOCK] = torch.cat([*states[:, first_head : first_head + heads]], dim=1)
     loads = Loads(prefixes, slots, torch.from_numpy(load_table(prefixes, slots)).to(DEVICE))
     for scatter in (scatter_triton, scatter_torch):

@@ -50,7 +50,7 @@ def random_prefix(kv_heads, tokens, dim):
 def packed(lengths, shared_spans, prefixes, tiling, group):
     spans = np.column_stack([np.cumsum(lengths) - lengths, lengths, shared_spans])
     tiles = torch.from_numpy(tile_table(spans, prefixes, tiling.rows // group)).to(DEVICE)
-    return Sequences(spans, prefixes, tiling, tiles)
+    return Sequences(spans, prefixes, tiling, tiles, all(p.scales is not None for p in prefixes or () if p))
 
 
 @ON_BOTH
@@ -85,10 +85,12 @@ def test_rotary(ops, dtype, heads, kv_heads, dim, normed):
 
 @ON_BOTH
 @pytest.mark.parametrize(("heads", "kv_heads", "dim"), GROUPINGS)
-@pytest.mark.parametrize("kind", ["shared", "stored", "bidirectional"])
+@pytest.mark.parametrize("kind", ["shared", "stored", "stored whole", "bidirectional"])
 def test_attention(ops, dtype, heads, kv_heads, dim, kind):
     lengths = np.array([1, 67, 10])
-    prefixes = [random_prefix(kv_heads, 65, dim), None, random_prefix(kv_heads, 3, dim)] if kind == "stored" else None
+    prefixes = [random_prefix(kv_heads, 65, dim), None, random_prefix(kv_heads, 3, dim)] if "stored" in kind else None
+    if kind == "stored whole":
+        prefixes = [prefix and Prefix(randn(*prefix.values.shape, dtype=dtype)) for prefix in prefixes]
     shared = None if kind == "bidirectional" else randn(80, 2 * kv_heads, dim, dtype=dtype)
     tiling = FLOAT32 if dtype == torch.float32 else SHORT if prefixes else LONG
     sequences = packed(lengths, [(0, 0), (0, 9), (9, 71)], prefixes, tiling, heads // kv_heads)

@@ -78,8 +78,9 @@ class Arguments:
         kv = self._random(self.tokens, shape.heads + 2 * shape.kv_heads, shape.head_dim)[:, shape.heads :]
         kv[0] = 0
         rows = torch.arange(0, self.tokens, 2, device=self.placement.device)
-        values, scales = self._prefix(len(rows))
-        yield "every other row", (kv, rows, values[0], scales[0])
+        prefix = self._prefix(len(rows))
+        assert prefix.scales is not None
+        yield "every other row", (kv, rows, prefix.values[0], prefix.scales[0])
 
     def readout(self) -> Trials:
         hidden = self.shape.hidden

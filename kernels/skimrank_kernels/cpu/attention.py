@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ..sequences import TILE_COLUMNS, Sequences
+from .. import columns
+from ..sequences import Sequences
 from .compiler import Job, helper, kernel, take
 from .lanes import LANES, SQUARE, Lanes, exp2, load, splat, store, transpose, where_less
 from .memory import Pointer, address, after, float32_at, int64_at, read, scratch, write
@@ -121,13 +122,18 @@ def _attend(work: _Work, keys: _Keys) -> None:
 def _sources(job: Job, tile: Pointer, kv_head: int, first_token: int, last_token: int) -> tuple[_Keys, _Keys, _Keys]:
     """The shared keys, the stored prefix, and the sequence itself as far as these tokens see."""
     dim, size, kv_heads = job.dim, job.size, job.kv_heads
-    start, length, shared, kept = tile[0], tile[1], tile[3] if job.shared else 0, tile[6]
+    start, length, kept = tile[columns.START], tile[columns.LENGTH], tile[columns.PREFIX_LENGTH]
+    shared = tile[columns.SHARED_LENGTH] if job.shared else 0
     to_value, step = kv_heads * dim, (job.heads + 2 * kv_heads) * dim
     own, masked_from = (last_token + 1, first_token + 1) if job.causal else (length, length)
     stored = (job.layer * 2 * kv_heads + kv_head) * kept
+    first_shared = tile[columns.SHARED_START] * 2 * to_value + kv_head * dim
+    prefix, scales = tile[columns.PREFIX_VALUES], tile[columns.PREFIX_SCALES]
+    prefix_size = 1 if scales else size
+    first_scale = scales + 4 * stored if scales else 0
     return (
-        _Keys(job.shared, size, tile[2] * 2 * to_value + kv_head * dim, 2 * to_value, to_value, shared, 0, 0, shared),
-        _Keys(tile[4], 1, stored * dim, dim, kept * to_value, kept, tile[5] + 4 * stored, kept * kv_heads, kept),
+        _Keys(job.shared, size, first_shared, 2 * to_value, to_value, shared, 0, 0, shared),
+        _Keys(prefix, prefix_size, stored * dim, dim, kept * to_value, kept, first_scale, kept * kv_heads, kept),
         _Keys(job.qkv, size, start * step + (job.heads + kv_head) * dim, step, to_value, own, 0, 0, masked_from),
     )
 
@@ -139,7 +145,7 @@ def _run_lanes(job: Job, work: _Work, tile: Pointer, kv_head: int, first_slot: i
     for lane in range(LANES):
         token, head = divmod(first_slot + min(lane, slots - 1), group)  # idle lanes repeat the last
         work.last_visible[lane] = token
-        row = (tile[0] + token) * (heads + 2 * job.kv_heads) + kv_head * group + head
+        row = (tile[columns.START] + token) * (heads + 2 * job.kv_heads) + kv_head * group + head
         read(job.qkv, job.size, row * dim, dim, after(work.block, lane * width))
     transpose(work.block, LANES, width, work.queries)
     for index in range(width):
@@ -157,7 +163,7 @@ def _run_lanes(job: Job, work: _Work, tile: Pointer, kv_head: int, first_slot: i
     transpose(work.mixed, width, LANES, work.block)
     for lane in range(slots):
         token, head = divmod(first_slot + lane, group)
-        row = (tile[0] + token) * heads + kv_head * group + head
+        row = (tile[columns.START] + token) * heads + kv_head * group + head
         write(job.out, job.size, row * dim, dim, after(work.block, lane * width))
 
 
@@ -173,8 +179,9 @@ def _attention(job: Job) -> None:
     while program < job.count * job.kv_heads:
         # One head's tiles in a row, so that its keys stay in the cache.
         kv_head, number = divmod(program, job.count)
-        tile = int64_at(job.tiles + 8 * TILE_COLUMNS * number)
-        end = min(tile[7] + job.rows // group, tile[1]) * group
-        for slot in range(tile[7] * group, end, LANES):
+        tile = int64_at(job.tiles + 8 * columns.COUNT * number)
+        first = tile[columns.FIRST_TOKEN]
+        end = min(first + job.rows // group, tile[columns.LENGTH]) * group
+        for slot in range(first * group, end, LANES):
             _run_lanes(job, work, tile, kv_head, slot, min(LANES, end - slot))
         program = take(job)
