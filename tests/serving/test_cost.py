@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+from PIL import Image
 
 from files import encoded, noise, pdf
 from skimrank_bench.random_model import random_text
@@ -115,6 +116,11 @@ def wide(number, character):
     return character + words(66_000, number)
 
 
+def largest_images(mode):
+    images = (Image.new(mode, (8_000, 8_000), number) for number in range(3))
+    return request([{"image": base64_of(encoded(image))} for image in images])
+
+
 PARTS = {"content": [{"type": "text", "text": "ab"}] * 256}
 WORST = {
     "ideographs": (413, lambda: request([ideographs(3_999_999)])),
@@ -127,6 +133,8 @@ WORST = {
     "fields": (200, lambda: request([{"text": "bal"} | {str(number): number for number in range(1_000_000)}])),
     "parts": (200, lambda: request([PARTS] * 1_000)),
     "wrong parts": (400, lambda: request([{"content": [{}] * 256}] * 1_000)),
+    "largest images": (200, lambda: largest_images("RGB")),
+    "largest transparent images": (200, lambda: largest_images("RGBA")),
     "long query": (200, lambda: request(["bal"], max_tokens_per_query=16) | {"query": ideographs(20_000_000)}),
 }
 

@@ -1,6 +1,7 @@
 """Image files: opening them, finding their pages, and making one of a caller's image."""
 
 import io
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from ..errors import SkimrankError, blame
 from ..extras import require
-from . import jpeg, viewing
+from . import jpeg, large_images, viewing
 from .geometry import View
 
 CheckLimit: TypeAlias = Callable[[Literal["bytes", "pages", "pixels"], int], None]
@@ -70,10 +71,12 @@ class ImageFile:
         self._data = data
         self._image = open_image(data)
         self._decoded: dict[int, Image.Image] = {}
+        self._large: dict[int, Image.Image] = {}  # as it was stored, not as it is viewed
 
     @property
     def held_bytes(self) -> int:
-        return len(self._data) + sum(4 * image.width * image.height for image in self._decoded.values())
+        held = [*self._decoded.values(), *self._large.values()]
+        return len(self._data) + sum(4 * image.width * image.height for image in held)
 
     def pages(self, check_limit: CheckLimit) -> Iterator[Page]:
         """A TIFF's frames, but for thumbnails and masks. Other formats' frames are animation or thumbnails."""
@@ -90,6 +93,9 @@ class ImageFile:
 
     def draw(self, frame: int, view: View) -> Image.Image:
         with decoding():
+            if (pixels := math.prod(self._turn_to(frame).size)) > large_images.LARGE_PIXELS:
+                with large_images.holding(pixels):
+                    return large_images.draw(self._raw(frame, keep=view.box is not None), view)
             whole = self.viewed(frame)
             left, top, right, bottom = view.box or (0, 0, 1, 1)
             region = left * whole.width, top * whole.height, right * whole.width, bottom * whole.height
@@ -102,6 +108,11 @@ class ImageFile:
 
     def stretched(self, frame: int) -> tuple[Image.Image, float]:
         return self.viewed(frame), viewing.pixel_height(self._turn_to(frame))
+
+    def _raw(self, frame: int, keep: bool) -> Image.Image:
+        image = self._large.get(frame) or self._loaded(frame)
+        self._large = {frame: image} if keep else {}
+        return image
 
     def _loaded(self, frame: int) -> Image.Image:
         # Only a TIFF has more pages to give. Any other is opened anew, so that its raw pixels are not kept too.

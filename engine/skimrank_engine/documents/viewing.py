@@ -3,7 +3,7 @@
 import io
 import math
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,16 +22,33 @@ _LEAST_STRETCH = 1.05
 _MOST_STRETCH = 4.5
 
 
-def as_viewed(image: Image.Image) -> Image.Image:
-    """In RGB, with as many pixels as before: `viewed_size` is the shape to give them."""
+class Tones(NamedTuple):
+    """How pixels are shown, as far as that depends on the whole image."""
+
+    backdrop: int = WHITE
+    white: float | None = None  # of a deep grey
+    inverted: bool = False
+
+
+def tones_of(image: Image.Image) -> Tones:
+    image.load()
+    if image.mode.startswith(("I", "F")):
+        inverted, twelve_bits = _deep_grey_tags(image)
+        return Tones(white=4095 if twelve_bits else _deep_white(image), inverted=inverted)
+    return Tones(_backdrop(image) if image.has_transparency_data else WHITE)
+
+
+def as_viewed(image: Image.Image, tones: Tones | None = None) -> Image.Image:
+    """In RGB, with as many pixels as before: `viewed_size` is the shape to give them. A part needs `tones`."""
+    tones = tones or tones_of(image)
     upright = ImageOps.exif_transpose(image)
-    if upright.mode.startswith(("I", "F")):
-        upright = _to_eight_bits(upright, *_deep_grey_tags(image))
+    if tones.white:
+        upright = _to_eight_bits(upright, tones.white, tones.inverted)
     colours = _to_srgb(upright)
     if not upright.has_transparency_data:
         return colours
     alpha = upright.convert("RGBA").getchannel("A")
-    return Image.composite(colours, Image.new("RGB", upright.size, (_backdrop(upright),) * 3), alpha)
+    return Image.composite(colours, Image.new("RGB", upright.size, (tones.backdrop,) * 3), alpha)
 
 
 def viewed_size(image: Image.Image) -> tuple[float, float]:
@@ -64,7 +81,7 @@ def treatment(image: Image.Image) -> list[object]:
     if image.mode.startswith(("I", "F")):
         tags = _deep_grey_tags(image)
         return list(tags) if any(tags) else []
-    backdrop = _backdrop(ImageOps.exif_transpose(image)) if image.has_transparency_data else WHITE
+    backdrop = tones_of(image).backdrop if image.has_transparency_data else WHITE
     return [] if backdrop == WHITE else [backdrop]
 
 
@@ -101,12 +118,23 @@ def _deep_grey_tags(image: Image.Image) -> tuple[bool, bool]:
     return _tiff_tag(image, _Tag.PhotometricInterpretation) == 0, _tiff_tag(image, _Tag.BitsPerSample) == (12,)
 
 
-def _to_eight_bits(image: Image.Image, inverted: bool, twelve_bits: bool) -> Image.Image:
+def _deep_values(image: Image.Image) -> NDArray[np.float32]:
+    return np.nan_to_num(np.asarray(image, np.float32))
+
+
+def _deep_white(image: Image.Image) -> float:
+    if image.mode.startswith("I;16"):
+        return 65535
+    step = max(_JUDGED_PIXELS // image.width, 1)
+    strips = (image.crop((0, top, image.width, min(top + step, image.height))) for top in range(0, image.height, step))
+    brightest = max(_deep_values(strip).max() for strip in strips)
+    ranges = [1, 255, 65535] if image.mode == "F" else [255, 65535]
+    return next((top for top in ranges if brightest <= top), brightest)
+
+
+def _to_eight_bits(image: Image.Image, white: float, inverted: bool) -> Image.Image:
     """`convert` would clip deep greys at 255 instead of scaling them."""
-    values = np.nan_to_num(np.asarray(image, np.float32))
-    ranges = [65535] if image.mode.startswith("I;16") else [1, 255, 65535] if image.mode == "F" else [255, 65535]
-    brightest = values.max()
-    white = 4095 if twelve_bits else next((top for top in ranges if brightest <= top), brightest)
+    values = _deep_values(image)
     grey = (values.clip(0) * (255 / white)).round().astype(np.uint8)
     return Image.fromarray(255 - grey if inverted else grey)
 
