@@ -120,9 +120,8 @@ class Corpus:
                 outlines[source].charge(allowance, cut)
             candidates.append(Candidate(name, outlines[source], id_))
         if planned_again:
-            with self.store.catalogue.transaction() as connection:
-                layouts = [(source, outlines[source].layout.to_json()) for source in planned_again]
-                self.store.catalogue.put_layouts(connection, self.recipe, layouts)
+            layouts = [(source, outlines[source].layout.to_json()) for source in planned_again]
+            self.store.catalogue.cache_layouts(self.recipe, layouts)
         return candidates
 
     def source_of(self, candidate: Candidate) -> Source:

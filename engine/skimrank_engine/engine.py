@@ -43,7 +43,7 @@ class Engine:
         self._remove_scratch: Callable[[], object]
         scratch, self._remove_scratch = forks.scratch_folder(self) if needs_scratch else (None, lambda: None)
         self.store = Store(scratch or settings.store, settings.disk_cache_bytes)
-        forks.watch(self, self.store.catalogue._lock, Engine._leave_to_parent)
+        forks.watch(self, self.store.catalogue.fork_lock, Engine._leave_to_parent)
         weight_bytes = sum(map(math.prod, model.checkpoint.shapes.values())) * placement.dtype.itemsize
         gpu_bytes = (
             default_gpu_bytes(placement, weight_bytes) if settings.gpu_cache_bytes is None else settings.gpu_cache_bytes

@@ -85,6 +85,7 @@ def test_a_backup_holds_up_nothing_and_the_log_is_scrubbed_after_it(load, store)
 def test_a_waiting_writer_holds_up_no_query(load, store):
     reranker = load(store=store)
     reranker.index({"a": "ferry", "b": "owls"})
+    unprepared = load(store=store, text_as="pixels")  # it has layouts and entries to cache
     with ThreadPoolExecutor() as threads, closing(sqlite3.connect(store / "catalogue.sqlite")) as other:
         other.execute("BEGIN IMMEDIATE")
         deleting = threads.submit(reranker.delete, ["b"])
@@ -92,6 +93,7 @@ def test_a_waiting_writer_holds_up_no_query(load, store):
             deleting.result(0.2)
         assert len(threads.submit(reranker.rank, "query", ids=["a", "b"]).result(HANG_SECONDS)) == 2
         assert len(threads.submit(reranker.rank, "query", [noise(64, 64)]).result(HANG_SECONDS)) == 1
+        assert len(threads.submit(unprepared.rank, "query", ids=["a"]).result(HANG_SECONDS)) == 1
         other.rollback()
         deleting.result(HANG_SECONDS)
     assert list(reranker.ids()) == ["a"]
@@ -153,6 +155,11 @@ def test_a_refusal_for_room_gives_sizes_that_explain_it(load, store, monkeypatch
 @pytest.mark.parametrize("more", [[], ["--id", "a"], ["--samples", "--mode", "fast"]])
 def test_ranking_a_mistyped_store_makes_none(cli, qwen, store, more):
     ran = cli("rank", "query", "--model", qwen, "--store", store, *more)
+    assert (ran.status, "not a store" in ran.err, store.exists()) == (1, True, False)
+
+
+def test_calibrating_a_mistyped_store_makes_none(cli, qwen, store):
+    ran = cli("calibrate", "--model", qwen, "--store", store)
     assert (ran.status, "not a store" in ran.err, store.exists()) == (1, True, False)
 
 

@@ -4,8 +4,10 @@ import sqlite3
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from ..documents.source import Item, Source
+from ..errors import StoreError
 from .database import Database
 from .origins import Held, Origin
 
@@ -52,10 +54,13 @@ class Catalogue(Database):
         return {source: data for source, packed in rows if (data := _unpacked(packed)) is not None}
 
     def put_layouts(self, connection: sqlite3.Connection, recipe: str, layouts: Iterable[tuple[str, bytes]]) -> None:
-        if self.read_only:  # a query plans them again when it needs them
-            return
         sql = "INSERT OR REPLACE INTO layouts SELECT ?, ?, ? WHERE EXISTS (SELECT 1 FROM documents WHERE source = ?)"
         connection.executemany(sql, [(source, recipe, _packed(data), source) for source, data in layouts])
+
+    def cache_layouts(self, recipe: str, layouts: Iterable[tuple[str, bytes]]) -> None:
+        """For a query, which goes on if the store is busy, full or read-only."""
+        with suppress(StoreError), self.transaction(patient=False) as connection:
+            self.put_layouts(connection, recipe, layouts)
 
     def put_documents(self, connection: sqlite3.Connection, documents: Sequence[tuple[str, Source]]) -> None:
         connection.executemany("INSERT OR REPLACE INTO documents VALUES (?, ?)", [(id_, s.key) for id_, s in documents])
@@ -76,7 +81,6 @@ class Catalogue(Database):
         return next((_unpacked(data) for (data,) in self.query("SELECT data FROM readouts WHERE key = ?", key)), None)
 
     def put_readout(self, key: str, data: bytes) -> None:
-        self.require_writable()
         with self.transaction() as connection:
             connection.execute("INSERT OR REPLACE INTO readouts (key, data) VALUES (?, ?)", (key, _packed(data)))
 

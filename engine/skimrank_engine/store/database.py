@@ -50,7 +50,7 @@ class Database:
         self._path = path = folder and folder / CATALOGUE
         self._writer = Writer(path, self.name)
         self._reader: Link = Reader(path, self.name) if path else self._writer
-        self._lock = _BothLocks(self._writer, self._reader)
+        self.fork_lock = _BothLocks(self._writer, self._reader)
         self._writing_thread: int | None = None
         self._unscrubbed = False
         with self.blamed():
@@ -105,10 +105,7 @@ class Database:
     @contextmanager
     def transaction(self, patient: bool = True, overwrite: bool = True) -> Iterator[Connection]:
         """Unless `patient`, it soon raises `BusyError`. Without `overwrite`, the pages that it frees are not zeroed."""
-        if self.read_only:  # what a query only caches is left out, and SQLite refuses anything else
-            with self._reader.lock, self.blamed():
-                yield self._reader.connection()
-            return
+        self.require_writable()
         # Taking the write lock first makes a second writer wait here instead of failing midway.
         begin = f"PRAGMA secure_delete = {'ON' if overwrite else 'FAST'}; BEGIN IMMEDIATE"
         with self._started(begin, WAIT_SECONDS if patient else _BRIEF_SECONDS) as connection:

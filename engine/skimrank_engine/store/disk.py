@@ -80,13 +80,13 @@ class Disk:
         except (OSError, ValueError):  # an empty file cannot be mapped
             return False
 
-    def write(self, blobs: Sequence[Blob]) -> None:
-        """A query does not wait long to cache its inline documents, and caches nothing in a read-only store."""
-        if self._catalogue.read_only:
-            return
-        is_indexed = any(blob.kept for blob in blobs)
-        with suppress(*() if is_indexed else (BusyError,)):
-            self._write(blobs, patient=is_indexed)
+    def write(self, blobs: Sequence[Blob], must_write: bool) -> None:
+        """A query does not wait long to cache what it built, and caches nothing in a read-only store."""
+        if must_write:
+            self._write(blobs, patient=True)
+        elif not self._catalogue.read_only:
+            with suppress(BusyError):
+                self._write(blobs, patient=False)
 
     def _write(self, blobs: Sequence[Blob], patient: bool) -> None:
         """Files are not synced: after a power cut a torn one fails its checksum and is built again."""

@@ -72,7 +72,7 @@ class Tiers:
         """`kept` holds the sources that are indexed. A query goes on from memory if the disk fails."""
         if self.disk and entries:
             try:
-                self.disk.write([Blob(e.key, e.source, e.to_bytes(), e.source in kept) for e in entries])
+                self.disk.write([Blob(e.key, e.source, e.to_bytes(), e.source in kept) for e in entries], must_write)
             except SkimrankError as error:
                 if must_write:
                     raise
