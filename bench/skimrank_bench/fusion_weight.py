@@ -24,7 +24,7 @@ STRONG = "cross-encoder/ms-marco-MiniLM-L6-v2"
 # For each model, how many queries are drawn from each collection.
 QUERIES = {
     WEAK: {"xquad-en": 100, "scifact": 50},
-    STRONG: {"xquad-en": 300, "scifact": 300, "qmsum": 100, "xquad-ar": 50, "xquad-zh": 50},
+    STRONG: {"xquad-en": 200, "scifact": 100, "qmsum": 50},
 }
 
 

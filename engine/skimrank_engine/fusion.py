@@ -11,7 +11,8 @@ Lists: TypeAlias = Sequence[ArrayLike]
 # What calibration can be asked to save in place of a number: the estimate without labels, or no weight at all.
 WeightRule: TypeAlias = Literal["estimate", "default"]
 
-DEFAULT_WEIGHT = 0.8
+# The least worst-case loss over a weak and a strong model, by `skimrank_bench.fusion_weight`.
+DEFAULT_WEIGHT = 0.2
 
 
 def standardised(scores: ArrayLike) -> Floats:
