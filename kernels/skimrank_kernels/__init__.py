@@ -11,6 +11,7 @@ from .attention import attention_torch, attention_triton
 from .cpu.openmp import parallel_region
 from .fp8 import Fp8Rows, fp8_torch, fp8_triton
 from .language import HAS_TRITON
+from .notices import notice_failure
 from .quantize import quantize_torch, quantize_triton
 from .readout import readout_torch, readout_triton
 from .rotary import rotary_torch, rotary_triton
@@ -42,9 +43,13 @@ def ops_for(device: torch.device, dtype: torch.dtype) -> Ops:
         from numba import config
 
         from .cpu.attention import attention_numba
+        from .cpu.compiler import or_twin
         from .cpu.norms import add_norm_numba, rotary_numba
-    except ImportError:
+
+        if config.DISABLE_JIT:
+            return TORCH
+    except Exception as error:
+        notice_failure("Numba", error)
         return TORCH
-    if config.DISABLE_JIT:
-        return TORCH
-    return TORCH._replace(add_norm=add_norm_numba, attention=attention_numba, rotary=rotary_numba)
+    kernels = {"add_norm": add_norm_numba, "attention": attention_numba, "rotary": rotary_numba}
+    return TORCH._replace(**{name: or_twin(kernel, getattr(TORCH, name)) for name, kernel in kernels.items()})

@@ -1,6 +1,5 @@
 """Matrix products with their weights, laid out for the library that multiplies fastest on the device."""
 
-import platform
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
@@ -10,27 +9,26 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from . import TRITON, Ops
+from .cpu import onednn
 from .fp8 import Fp8Rows, fp8_torch
 from .gated_product import gated_product_triton
 
 Projection: TypeAlias = Callable[[Any], Tensor]  # of a Tensor, or of Fp8Rows
-
-_ONEDNN = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
 
 
 def linear(weight: Tensor, bias: Tensor | None = None, fp8: bool = False) -> Projection:
     """With `fp8`, the projection takes `Fp8Rows`, and still returns the weight's dtype."""
     if fp8:
         return _fp8_linear(fp8_torch(weight), bias, weight.dtype)
-    if _suits_onednn(weight):
-        return _onednn_linear(weight, bias)
+    if onednn.suits(weight):
+        return onednn.linear(weight, bias)
     return partial(F.linear, weight=weight, bias=bias)
 
 
 def gelu_linear(weight: Tensor, bias: Tensor | None) -> Projection:
     """A product, then GELU in its tanh form."""
-    if _suits_onednn(weight):
-        return _onednn_linear(weight, bias, "gelu", "tanh")
+    if onednn.suits(weight):
+        return onednn.gelu_linear(weight, bias)
     return lambda x: F.gelu(F.linear(x, weight, bias), approximate="tanh")
 
 
@@ -40,17 +38,10 @@ def gated_linear(weight: Tensor, ops: Ops, fp8: bool = False) -> Projection:
     if ops is TRITON and _suits_descriptors(weight):
         alternating = weight.unflatten(0, (2, -1)).transpose(0, 1).flatten(0, 1)
         return partial(gated_product_triton, weight=fp8_torch(alternating) if fp8 else alternating, dtype=dtype)
-    if ops is not TRITON and not fp8 and _suits_onednn(weight):
-        gate, up = weight.chunk(2)
-        activated, packed = _onednn_linear(gate, None, "swish"), torch.ops.mkldnn._reorder_linear_weight(up)
-        return lambda x: torch.ops.mkldnn._linear_pointwise.binary(x, activated(x), packed, None, "mul")
+    if ops is not TRITON and not fp8 and onednn.suits(weight):
+        return onednn.gated_linear(weight)
     both = linear(weight, None, fp8)
     return lambda x: ops.swiglu(both(x))
-
-
-def _onednn_linear(weight: Tensor, bias: Tensor | None, activation: str = "none", form: str = "") -> Projection:
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight)
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, activation, [], form)
 
 
 def _fp8_linear(weight: Fp8Rows, bias: Tensor | None, dtype: torch.dtype) -> Projection:
@@ -60,15 +51,6 @@ def _fp8_linear(weight: Fp8Rows, bias: Tensor | None, dtype: torch.dtype) -> Pro
     # A CPU gains nothing from FP8. It rounds the same operands, so that the error can be measured anywhere.
     product = linear(values.to(dtype))
     return lambda x: (product(x[0].to(dtype)) * x[1] * scales + (0 if bias is None else bias)).to(dtype)
-
-
-def _suits_onednn(weight: Tensor) -> bool:
-    """F.linear sends float32 to MKL, at under half of oneDNN's rate on AMD. torch.compile emits these operators too."""
-    if not (weight.is_cpu and _ONEDNN):
-        return False
-    return weight.dtype == torch.float32 or (
-        weight.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
 
 
 def _suits_descriptors(weight: Tensor) -> bool:

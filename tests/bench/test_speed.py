@@ -141,7 +141,7 @@ def test_pages_span_their_range(load, qwen):
 @pytest.mark.parametrize("mode", ["exact", "fast"])
 def test_executed_flops_are_the_products_that_run(job, monkeypatch, mode):
     """Attention is left out on both sides, since the twin multiplies masked parts too."""
-    monkeypatch.setattr("skimrank_kernels.linear._ONEDNN", False)  # the counter does not know its operators
+    monkeypatch.setattr("skimrank_kernels.cpu.onednn._AVAILABLE", False)  # the counter does not know its operators
     with job.open(device="cpu") as reranker:
         engine, readout = reranker.engine, None
         if mode == "fast":

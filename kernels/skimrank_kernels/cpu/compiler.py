@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property, wraps
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from ..notices import notice_failure
 from .openmp import parallel_region
 
 Job: TypeAlias = Any  # a record of a kernel's arguments
@@ -50,6 +52,22 @@ def take(job: Job) -> int:
     return taken
 
 
+class _NotCompiledError(Exception):
+    """Raised before the kernel has touched any memory."""
+
+
+def or_twin(launcher: Callable[..., Any], twin: Callable[..., Any]) -> Callable[..., Any]:
+    """The twin runs in place of a launcher whose one kernel Numba cannot compile."""
+
+    def run(*arguments: Any, **options: Any) -> Any:
+        try:
+            return launcher(*arguments, **options)
+        except _NotCompiledError:
+            return twin(*arguments, **options)
+
+    return run
+
+
 class Kernel:
     """A function of a `Job` that every thread runs. It is compiled at its first launch, and kept in Numba's cache."""
 
@@ -57,6 +75,8 @@ class Kernel:
         self._function, self._record = function, np.dtype([("counter", int), *fields.items()], align=True)
 
     def __call__(self, *arguments: float) -> None:
+        if self._compiled is None:
+            raise _NotCompiledError
         counter = ctypes.c_int64()
         job = np.array((ctypes.addressof(counter), *arguments), self._record)
         assert parallel_region
@@ -64,11 +84,17 @@ class Kernel:
 
     @cached_property
     def _compiled(self) -> Any:
-        signature = types.void(numba.from_dtype(self._record))
+        with suppress(Exception):  # Numba may have nowhere to write, or a damaged cache
+            return self._compile(cache=True)
         try:
-            return numba.cfunc(signature, error_model="numpy", cache=True)(self._function)
-        except (RuntimeError, OSError):  # Numba has nowhere to write
-            return numba.cfunc(signature, error_model="numpy")(self._function)
+            return self._compile(cache=False)
+        except Exception as error:
+            notice_failure("Numba", error)
+            return None
+
+    def _compile(self, cache: bool) -> Any:
+        signature = types.void(numba.from_dtype(self._record))
+        return numba.cfunc(signature, error_model="numpy", cache=cache)(self._function)
 
 
 def kernel(integers: str, floats: str = "") -> Callable[[Callable[[Job], None]], Kernel]:
