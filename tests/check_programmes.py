@@ -16,7 +16,7 @@ NOT_NEEDED = ("bm25s", "fastapi", "ir_measures", "pypdfium2", "ray", "Stemmer", 
 def shrink(patch):
     """Triton's interpreter takes milliseconds a program, so twins stand in wherever a graph can capture them."""
     import skimrank_bench.speed.benchmark  # noqa: F401 - loads the modules that are patched
-    import skimrank_engine.backends.native  # noqa: F401
+    import skimrank_engine.runtime.native  # noqa: F401
     from skimrank_kernels import TORCH, TRITON
 
     if not os.environ.get("SIMULATED_CARD"):

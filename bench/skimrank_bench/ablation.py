@@ -13,17 +13,18 @@ import typer
 from numpy.typing import ArrayLike
 
 from skimrank import DocumentFiles, Reranker, read_qrels, read_queries
-from skimrank_engine import fusion, metrics
-from skimrank_engine.bm25 import bm25_run
-from skimrank_engine.corpus import Use
-from skimrank_engine.fast.fitting import fit_readout
-from skimrank_engine.fast.lists import drawn_queries
-from skimrank_engine.fast.prefixes import prefix_bytes
-from skimrank_engine.fast.readout import Setting
-from skimrank_engine.fast.ridge import fit_ridge
-from skimrank_engine.fast.states import Sample, States, compressed_states, design_of
-from skimrank_engine.inputs.trec import Run
+from skimrank_engine.datasets import metrics
+from skimrank_engine.datasets.bm25 import bm25_run
+from skimrank_engine.datasets.trec import Run
+from skimrank_engine.pairs.corpus import Use
+from skimrank_engine.scoring import fusion
+from skimrank_engine.scoring.prefixes import prefix_bytes
+from skimrank_engine.scoring.readout import Setting
 from skimrank_engine.settings import Pattern
+from skimrank_engine.workflows.calibration.fitting import fit_readout
+from skimrank_engine.workflows.calibration.lists import drawn_queries
+from skimrank_engine.workflows.calibration.ridge import fit_ridge
+from skimrank_engine.workflows.calibration.states import Sample, States, compressed_states, design_of
 
 CANDIDATES, RESCORE = 8, 3
 DEPTHS = (8, 12, 15, 18, 20)

@@ -6,13 +6,13 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from skimrank_engine.bm25 import bm25_run
+from skimrank_engine.datasets import tables
+from skimrank_engine.datasets.bm25 import bm25_run
+from skimrank_engine.datasets.queries import read_queries
+from skimrank_engine.datasets.rows import COLUMNS, row_document
+from skimrank_engine.datasets.trec import read_qrels
 from skimrank_engine.documents.source import Document
 from skimrank_engine.errors import SkimrankError, listed
-from skimrank_engine.inputs import tables
-from skimrank_engine.inputs.queries import read_queries
-from skimrank_engine.inputs.rows import COLUMNS, row_document
-from skimrank_engine.inputs.trec import read_qrels
 from skimrank_engine.models.hub_client import answers, explained
 
 # In ViDoRe, a page's `doc_id` is the file that it came from, and its `markdown` is for text retrievers.

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from skimrank.cli.output import print_table
-from skimrank_engine.metrics import per_query
+from skimrank_engine.datasets.metrics import per_query
 from skimrank_engine.settings import Settings
 
 from .quality.evaluation import outcomes

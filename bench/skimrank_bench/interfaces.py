@@ -18,7 +18,7 @@ from typing import Any
 from skimrank import DocumentFiles, Reranker
 from skimrank.server.app import create_app
 from skimrank.server.running import in_background
-from skimrank_engine.devices import choose_placement
+from skimrank_engine.base.devices import choose_placement
 
 from .load_test import small_checkpoint
 from .random_model import random_text

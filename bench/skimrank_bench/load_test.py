@@ -20,7 +20,7 @@ from skimrank import Reranker
 from skimrank.server.app import create_app
 from skimrank.server.options import ServerOptions
 from skimrank.server.running import in_background
-from skimrank_engine.devices import Placement, choose_placement
+from skimrank_engine.base.devices import Placement, choose_placement
 from skimrank_engine.settings import Mode, Settings, check_range
 
 from .load_clients import Request, Timings, drive, drive_http

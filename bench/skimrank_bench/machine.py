@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 import torch
 
-from skimrank_engine.devices import Placement
+from skimrank_engine.base.devices import Placement
 
 _PACKAGES = (
     "skimrank",

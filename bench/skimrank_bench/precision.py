@@ -10,7 +10,7 @@ import numpy as np
 import typer
 
 from skimrank import DocumentFiles, Reranker
-from skimrank_engine import fusion
+from skimrank_engine.scoring import fusion
 from skimrank_engine.settings import Mode
 
 from .ablation import Split, lists_about, read_judged

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from skimrank_engine.backends.vllm.arguments import PRIVATE_ENVIRONMENT
-from skimrank_engine.backends.vllm.rendezvous import meet_in_a_file
-from skimrank_engine.extras import require
+from skimrank_engine.base.extras import require
+from skimrank_engine.runtime.vllm.arguments import PRIVATE_ENVIRONMENT
+from skimrank_engine.runtime.vllm.rendezvous import meet_in_a_file
 
 Image = tuple[Tensor, int, int]  # features [mergers, tokens, hidden], and the rows and columns of visual tokens
 Prompt = tuple[Sequence[int], Sequence[Image]]  # token ids, with one image pad an image

@@ -8,8 +8,8 @@ from skimrank_engine.documents.source import Limits, read_source
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.models.profile import load_profile
 from skimrank_engine.models.prompts import Prompter
+from skimrank_engine.pairs.windows import Windower
 from skimrank_engine.settings import Settings
-from skimrank_engine.windows import Windower
 
 from .datasets import Dataset
 

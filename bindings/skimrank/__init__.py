@@ -12,15 +12,15 @@ from skimrank_engine.errors import (
     StoreError,
     UnknownIdError,
 )
-from skimrank_engine.results import Part, Result
+from skimrank_engine.scoring.results import Part, Result
 from skimrank_engine.store.counts import IndexCounts
 
 if TYPE_CHECKING:
+    from skimrank_engine.datasets.corpora import DocumentFiles
+    from skimrank_engine.datasets.queries import read_queries
+    from skimrank_engine.datasets.trec import read_qrels, read_run
     from skimrank_engine.documents.source import Limits
-    from skimrank_engine.fast.calibration import Calibration, CalibrationError
-    from skimrank_engine.inputs.corpora import DocumentFiles
-    from skimrank_engine.inputs.queries import read_queries
-    from skimrank_engine.inputs.trec import read_qrels, read_run
+    from skimrank_engine.workflows.calibration.calibrator import Calibration, CalibrationError
 
     from .reranker import Reranker
 
@@ -47,14 +47,14 @@ __all__ = [
 
 # Imported on first use: torch takes seconds to load, and `skimrank --help` must not wait for it.
 _LAZY = {
-    "Calibration": "skimrank_engine.fast.calibration",
-    "CalibrationError": "skimrank_engine.fast.calibration",
-    "DocumentFiles": "skimrank_engine.inputs.corpora",
+    "Calibration": "skimrank_engine.workflows.calibration.calibrator",
+    "CalibrationError": "skimrank_engine.workflows.calibration.calibrator",
+    "DocumentFiles": "skimrank_engine.datasets.corpora",
     "Limits": "skimrank_engine.documents.source",
     "Reranker": "skimrank.reranker",
-    "read_qrels": "skimrank_engine.inputs.trec",
-    "read_queries": "skimrank_engine.inputs.queries",
-    "read_run": "skimrank_engine.inputs.trec",
+    "read_qrels": "skimrank_engine.datasets.trec",
+    "read_queries": "skimrank_engine.datasets.queries",
+    "read_run": "skimrank_engine.datasets.trec",
 }
 
 if not TYPE_CHECKING:

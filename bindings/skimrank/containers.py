@@ -3,9 +3,9 @@
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
+from skimrank_engine.datasets.corpora import DocumentFiles
 from skimrank_engine.documents.source import Document
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.inputs.corpora import DocumentFiles
 
 _PAIRS = "documents must map ids to documents, or be (id, document) pairs"
 

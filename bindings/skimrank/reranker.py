@@ -10,15 +10,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from skimrank_engine.datasets.corpora import DocumentFiles
+from skimrank_engine.datasets.trec import Run
 from skimrank_engine.documents.source import Document, Limits
 from skimrank_engine.engine import Engine
-from skimrank_engine.fast.calibration import Calibration, Calibrator, Search
-from skimrank_engine.fast.lists import gather_lists
-from skimrank_engine.indexing import Estimate, Incoming, Indexer, Survey, index_files, survey
-from skimrank_engine.inputs.corpora import DocumentFiles
-from skimrank_engine.inputs.trec import Run
-from skimrank_engine.ranking import RankOptions
-from skimrank_engine.results import Result
+from skimrank_engine.scoring.ranking import RankOptions
+from skimrank_engine.scoring.results import Result
 from skimrank_engine.settings import (
     DEFAULT_AGREEMENT,
     DEFAULT_CANDIDATES,
@@ -35,6 +32,9 @@ from skimrank_engine.settings import (
     TextAs,
 )
 from skimrank_engine.store.counts import IndexCounts
+from skimrank_engine.workflows.calibration.calibrator import Calibration, Calibrator, Search
+from skimrank_engine.workflows.calibration.lists import gather_lists
+from skimrank_engine.workflows.indexing import Estimate, Incoming, Indexer, Survey, index_files, survey
 
 from .containers import Pairs, as_ids, as_list, as_queries
 from .pending import Pending

@@ -6,19 +6,20 @@ from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING
 
-from . import forks, fusion, ranking
-from .allowance import Allowance
-from .backends.choice import open_backend
-from .corpus import Candidate, Corpus
+from .base import forks
 from .documents.source import Document, Limits
-from .encoding import Encoder
 from .errors import SkimrankError, SourceLostError
-from .fast.readouts import Readouts
 from .models.model import Model
-from .ranking import RankOptions
-from .results import Result
-from .scheduler import Scheduler
-from .scoring import Scorer
+from .pairs.allowance import Allowance
+from .pairs.corpus import Candidate, Corpus
+from .runtime.choice import open_backend
+from .runtime.scheduler import Scheduler
+from .scoring import fusion, ranking
+from .scoring.encoding import Encoder
+from .scoring.ranking import RankOptions
+from .scoring.readouts import Readouts
+from .scoring.results import Result
+from .scoring.scorer import Scorer
 from .settings import Mode, Settings
 from .store.store import Store
 from .store.tiers import Tiers, default_gpu_bytes, default_host_bytes

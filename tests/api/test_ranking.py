@@ -10,7 +10,7 @@ import torch
 
 from files import noise, pdf
 from skimrank import NotFiniteError, SkimrankError, UnknownIdError
-from skimrank_engine.scheduler import Stage
+from skimrank_engine.runtime.scheduler import Stage
 
 QUERY = "ferry fare?"
 MIXED = ["The ferry costs 4 euros.", noise(96, 64), ["A caption.", noise(64, 64, 1)], "Owls hunt at night."]

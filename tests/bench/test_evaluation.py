@@ -11,7 +11,7 @@ from skimrank import Reranker, read_qrels, read_run
 from skimrank_bench.datasets import Dataset
 from skimrank_bench.quality.evaluation import evaluate, write_run
 from skimrank_bench.quality.protocol import Protocol
-from skimrank_engine.metrics import per_query
+from skimrank_engine.datasets.metrics import per_query
 from skimrank_engine.settings import Settings
 
 FAST = {"calibration_queries": 4, "calibration": {"order": "document-first", "depth": 2, "keep": 1.0}}

@@ -14,7 +14,7 @@ pytest.importorskip("ray")
 from skimrank import Limits, SkimrankError
 from skimrank.cluster.folder import RECORD, Folder, by_shard
 from skimrank.cluster.shard import Replica, Shard
-from skimrank_engine.ranking import RankOptions
+from skimrank_engine.scoring.ranking import RankOptions
 from skimrank_engine.settings import Settings
 
 

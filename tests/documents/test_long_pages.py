@@ -17,8 +17,8 @@ from PIL import Image, PngImagePlugin, TiffImagePlugin
 from files import encoded, noise, one_page_pdf, scanned_pdf
 from pages import QWEN, SMOL, keeps_its_plain_key, pages, planned, same, sheets_of
 from skimrank import Limits, SkimrankError
-from skimrank_engine import encoding
 from skimrank_engine.documents import plan
+from skimrank_engine.scoring import encoding
 
 SMALL = {"max_pixels": 128 * 128, "batch_tokens": 64}  # a batch for each page
 

@@ -9,8 +9,8 @@ import pytest
 
 from skimrank import CalibrationError, SkimrankError
 from skimrank_bench.random_model import random_text
-from skimrank_engine import fusion
-from skimrank_engine.fast import calibration as calibrating
+from skimrank_engine.scoring import fusion
+from skimrank_engine.workflows.calibration import calibrator as calibrating
 
 CHANCE = random.Random(0)
 TEXTS = {f"t{n}": random_text(8 + n, CHANCE) for n in range(4)}

@@ -10,11 +10,11 @@ from files import noise, pdf
 from readouts import with_margin_readout
 from skimrank import CalibrationError, Reranker, SkimrankError
 from skimrank_bench.random_model import random_text
-from skimrank_engine.corpus import Use
-from skimrank_engine.fast import calibration as calibrating
-from skimrank_engine.fast.readout import Readout
-from skimrank_engine.fast.subsampling import kept_rows
-from skimrank_engine.fusion import DEFAULT_WEIGHT
+from skimrank_engine.pairs.corpus import Use
+from skimrank_engine.scoring.fusion import DEFAULT_WEIGHT
+from skimrank_engine.scoring.readout import Readout
+from skimrank_engine.scoring.subsampling import kept_rows
+from skimrank_engine.workflows.calibration import calibrator as calibrating
 
 CHANCE = random.Random(0)
 TEXTS = {f"t{n}": random_text(8 + n, CHANCE) for n in range(8)}

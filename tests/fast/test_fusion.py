@@ -4,8 +4,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from skimrank import Result, SkimrankError
-from skimrank_engine import fusion
-from skimrank_engine.ranking import RankOptions, rank
+from skimrank_engine.scoring import fusion
+from skimrank_engine.scoring.ranking import RankOptions, rank
 
 CORRELATION = st.floats(-0.95, 0.95)
 LOGIT = st.floats(-60, 60, width=32)

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skimrank_engine.fast.fitting import fit_readout
-from skimrank_engine.fast.ridge import PENALTIES, Design, fit_ridge
+from skimrank_engine.workflows.calibration.fitting import fit_readout
+from skimrank_engine.workflows.calibration.ridge import PENALTIES, Design, fit_ridge
 
 # The size of each list, the features, the documents to draw from (few enough to repeat within a list), and a seed.
 PROBLEMS = st.tuples(

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import tiny
-from skimrank_engine.backends import graphs, native
 from skimrank_engine.models import model
+from skimrank_engine.runtime import graphs, native
 from skimrank_kernels import sequences
 
 

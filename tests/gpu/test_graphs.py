@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from readouts import with_margin_readout
-from skimrank_engine import cuda
-from skimrank_engine.backends import graphs, native
+from skimrank_engine.base import cuda
+from skimrank_engine.runtime import graphs, native
 
 pytestmark = pytest.mark.gpu
 

@@ -11,7 +11,7 @@ import torch
 
 from files import noise
 from readouts import with_margin_readout
-from skimrank_engine.devices import choose_placement
+from skimrank_engine.base.devices import choose_placement
 from skimrank_engine.store import tiers as module
 from skimrank_engine.store.entry import Entry
 from skimrank_engine.store.tiers import Tiers

@@ -8,7 +8,7 @@ import torch
 from files import noise
 from readouts import with_margin_readout
 from simulated_card.records import caller
-from skimrank_engine.backends import packing
+from skimrank_engine.runtime import packing
 from skimrank_kernels import TRITON
 
 pytestmark = pytest.mark.gpu

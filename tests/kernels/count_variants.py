@@ -11,8 +11,8 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 from files import noise
 from skimrank import Reranker
-from skimrank_engine.fast.readout import Readout, Setting
 from skimrank_engine.models import decoder, vision
+from skimrank_engine.scoring.readout import Readout, Setting
 from skimrank_kernels import TRITON
 
 variants = set()

@@ -124,7 +124,7 @@ def test_a_gated_or_private_model_s_error_says_how_to_log_in(hub, load):
 def test_a_cached_teacher_and_cross_encoder_start_with_a_silent_hub(hub, cut_off, cli, load, qwen, tmp_path):
     from transformers import BertConfig, BertForSequenceClassification, BertTokenizer
 
-    from skimrank_engine.training.teacher import Teacher
+    from skimrank_engine.workflows.training.teacher import Teacher
 
     sizes = {"vocab_size": 8, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "num_labels": 1}
     BertForSequenceClassification(BertConfig(**sizes)).save_pretrained(tmp_path / "bert")

@@ -13,12 +13,12 @@ from tokenizers import Tokenizer
 from files import noise, real_data
 from skimrank_engine.documents.plan import plan_document
 from skimrank_engine.documents.source import Limits, read_source
-from skimrank_engine.layout import Layout
 from skimrank_engine.models import layer, vision
 from skimrank_engine.models.profile import load_profile
 from skimrank_engine.models.prompts import Prompter
+from skimrank_engine.pairs.layout import Layout
+from skimrank_engine.pairs.windows import Windower
 from skimrank_engine.settings import Settings
-from skimrank_engine.windows import Windower
 
 
 class Published:

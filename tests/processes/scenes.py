@@ -133,7 +133,7 @@ def busy_parent(model, _):
 
 
 def scratch(*_):
-    from skimrank_engine.forks import scratch_folder
+    from skimrank_engine.base.forks import scratch_folder
 
     folder, remove = scratch_folder(scratch)
     assert fork(lambda: None)() == 0

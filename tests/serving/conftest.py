@@ -14,7 +14,7 @@ from skimrank.server.app import create_app
 from skimrank.server.options import ServerOptions
 from skimrank.server.running import in_background
 from skimrank_bench.random_model import random_text
-from skimrank_engine.scheduler import Stage
+from skimrank_engine.runtime.scheduler import Stage
 
 # The client libraries read these when they are imported.
 os.environ |= {

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skimrank_engine.documents.text import well_formed
-from skimrank_engine.results import Part
+from skimrank_engine.scoring.results import Part
 
 JSON = {"Content-Type": "application/json"}
 REQUEST = {"query": "fare?", "documents": ["bal"]}

@@ -11,7 +11,7 @@ from PIL import Image
 from files import encoded, noise, pdf
 from skimrank import Limits
 from skimrank.server.app import router
-from skimrank_engine.backends.native import Exit
+from skimrank_engine.runtime.native import Exit
 from wire import base64_of
 
 REQUEST = {"query": "fare?", "documents": ["bal"]}
@@ -99,7 +99,7 @@ def test_limits_hold_before_anything_is_drawn(serve, load, monkeypatch):
     client = serve(
         load(limits=Limits(pixels=10_000), max_pixels=16_384), max_documents=3, max_pages=4, max_tokens=2_000
     )
-    monkeypatch.setattr("skimrank_engine.encoding.draw_sheets", None)
+    monkeypatch.setattr("skimrank_engine.scoring.encoding.draw_sheets", None)
     deck = {"pdf": base64_of(pdf(["a", "b", "c"]))}
     header = {"image": base64_of(encoded(Image.new("L", (200, 200)))[:60])}
     for documents, status, message in [

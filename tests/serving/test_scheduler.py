@@ -10,8 +10,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skimrank_engine import scheduler as module
-from skimrank_engine.scheduler import ABANDONED, Scheduler, Stage, StoppedError
+from skimrank_engine.runtime import scheduler as module
+from skimrank_engine.runtime.scheduler import ABANDONED, Scheduler, Stage, StoppedError
 
 
 @pytest.fixture(params=["cpu", "overlapped"])

@@ -18,8 +18,8 @@ from files import encoded, noise
 from skimrank.server.app import create_app
 from skimrank.server.running import in_background
 from skimrank.server.sockets import bind
-from skimrank_engine.backends.native import Exit
 from skimrank_engine.models.vision import Tower
+from skimrank_engine.runtime.native import Exit
 from wire import base64_of
 
 REQUEST = {"query": "fare?", "documents": ["bal", "den fir"]}

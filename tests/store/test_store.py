@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import tiny
 from files import encoded, noise, pdf
 from skimrank import SkimrankError, StoreError, UnknownIdError
-from skimrank_engine.store.lru import Lru
+from skimrank_engine.base.lru import Lru
 
 QUERY = "ferry fare?"
 DOCUMENTS = {"text": "The ferry costs 4 euros.", "image": noise(96, 64), "both": ["A caption.", noise(64, 64, 1)]}

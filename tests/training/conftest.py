@@ -41,7 +41,7 @@ def fit(tmp_path, qwen, toy):
 @pytest.fixture
 def no_chart(monkeypatch):
     """Drawing it takes longer than these runs do."""
-    monkeypatch.setattr("skimrank_engine.training.output.plot_training", lambda *_: None)
+    monkeypatch.setattr("skimrank_engine.workflows.training.output.plot_training", lambda *_: None)
 
 
 @pytest.fixture

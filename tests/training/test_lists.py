@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from skimrank import Limits, SkimrankError
 from skimrank.training import Recipe, TrainingData
-from skimrank_engine.training.data import split_queries
-from skimrank_engine.training.documents import Pool
-from skimrank_engine.training.lists import Example, draw_lists
-from skimrank_engine.training.stages import Stage
+from skimrank_engine.workflows.training.data import split_queries
+from skimrank_engine.workflows.training.documents import Pool
+from skimrank_engine.workflows.training.lists import Example, draw_lists
+from skimrank_engine.workflows.training.stages import Stage
 
 DOCUMENTS = {"a": "ferry fare island", "b": "ferry fare", "c": "ferry", "d": "owls", "e": "ferry fare island winter"}
 QUERY = "ferry fare island"

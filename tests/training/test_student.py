@@ -7,9 +7,9 @@ import torch
 import tiny
 from files import noise, pdf
 from reference import Reference
-from skimrank_engine.training.lists import Example
-from skimrank_engine.training.recipe import Recipe
-from skimrank_engine.training.student import Student
+from skimrank_engine.workflows.training.lists import Example
+from skimrank_engine.workflows.training.recipe import Recipe
+from skimrank_engine.workflows.training.student import Student
 
 QUERY = "ferry fare?"
 DOCUMENTS = {

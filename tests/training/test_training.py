@@ -11,10 +11,10 @@ from safetensors.torch import load_file
 from files import noise, pdf
 from reference import Reference
 from skimrank import SkimrankError
+from skimrank_engine.datasets.metrics import per_query
 from skimrank_engine.documents.plan import draw_sheets
-from skimrank_engine.metrics import per_query
-from skimrank_engine.training.student import Student
-from skimrank_engine.training.teacher import Teacher
+from skimrank_engine.workflows.training.student import Student
+from skimrank_engine.workflows.training.teacher import Teacher
 
 
 def weights(folder):
@@ -128,7 +128,7 @@ def test_a_stored_document_is_never_replaced(tmp_path, fit, load):
 
 
 def test_bad_input_is_refused_before_any_step(fit, toy, qwen, lora, monkeypatch):
-    monkeypatch.setattr("skimrank_engine.training.trainer.Trainer", None)
+    monkeypatch.setattr("skimrank_engine.workflows.training.trainer.Trainer", None)
     for changes, message in [
         ({"store": None}, "needs a store"),
         ({"adapter": lora}, "takes no adapter"),

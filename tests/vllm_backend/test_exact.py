@@ -11,7 +11,7 @@ import tiny
 from files import noise
 from reference import Reference
 from skimrank import Reranker, SkimrankError
-from skimrank_engine.corpus import Use
+from skimrank_engine.pairs.corpus import Use
 
 pytestmark = pytest.mark.vllm
 

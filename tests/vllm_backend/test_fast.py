@@ -10,8 +10,8 @@ import torch.nn.functional as F
 import tiny
 from files import noise
 from reference import Reference
-from skimrank_engine.fast.readout import Readout, Setting
-from skimrank_engine.scheduler import StoppedError
+from skimrank_engine.runtime.scheduler import StoppedError
+from skimrank_engine.scoring.readout import Readout, Setting
 
 pytestmark = pytest.mark.vllm
 

@@ -12,8 +12,8 @@ import torch
 
 from reference import Reference
 from skimrank import SkimrankError
-from skimrank_engine.corpus import Use
-from skimrank_engine.fast.readout import Readout, Setting
+from skimrank_engine.pairs.corpus import Use
+from skimrank_engine.scoring.readout import Readout, Setting
 
 pytestmark = pytest.mark.vllm
 

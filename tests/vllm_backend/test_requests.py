@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 
 import tiny
 from skimrank import SkimrankError
-from skimrank_engine.backends.interface import Pair
-from skimrank_engine.backends.vllm import backend
-from skimrank_engine.backends.vllm.messages import describe
 from skimrank_engine.models.prompts import Prompt
+from skimrank_engine.pairs.windows import NO_DOCUMENT
+from skimrank_engine.runtime.interface import Pair
+from skimrank_engine.runtime.vllm import backend
+from skimrank_engine.runtime.vllm.messages import describe
 from skimrank_engine.store.entry import Entry
-from skimrank_engine.windows import NO_DOCUMENT
 
 IMAGE = 999
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from skimrank_engine.devices import Placement, choose_placement
+from skimrank_engine.base.devices import Placement, choose_placement
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.models.profile import Profile, load_profile
 from skimrank_engine.settings import Settings

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skimrank_engine.devices import Placement
+from skimrank_engine.base.devices import Placement
 from skimrank_engine.models.shape import DecoderShape
 from skimrank_kernels.fp8 import fp8_torch
 from skimrank_kernels.scatter import Loads, load_table

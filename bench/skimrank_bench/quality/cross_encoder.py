@@ -2,9 +2,9 @@
 
 import torch
 
-from skimrank_engine.devices import Placement
+from skimrank_engine.base.devices import Placement
+from skimrank_engine.base.hashing import digest
 from skimrank_engine.errors import SkimrankError, blame
-from skimrank_engine.hashing import digest
 from skimrank_engine.models.hub_client import load_pretrained
 
 from ..machine import describe_machine

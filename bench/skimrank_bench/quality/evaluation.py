@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from skimrank_engine.devices import choose_placement
+from skimrank_engine.base.devices import choose_placement
+from skimrank_engine.datasets.metrics import Interval, interval, paired_difference, per_query
+from skimrank_engine.datasets.trec import Run
 from skimrank_engine.errors import blame
-from skimrank_engine.inputs.trec import Run
-from skimrank_engine.metrics import Interval, interval, paired_difference, per_query
 from skimrank_engine.settings import Settings
 
 from ..machine import describe_machine

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from skimrank_engine.base.hashing import digest
+from skimrank_engine.base.streams import progress_bar
 from skimrank_engine.errors import SkimrankError, blame
-from skimrank_engine.hashing import digest
-from skimrank_engine.streams import progress_bar
 
 from .task import Task
 

@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from skimrank import Reranker
+from skimrank_engine.base.hashing import digest
 from skimrank_engine.documents import fonts
-from skimrank_engine.fast.readout import Readout
-from skimrank_engine.fusion import fuse
-from skimrank_engine.hashing import digest
-from skimrank_engine.ranking import RankOptions
+from skimrank_engine.scoring.fusion import fuse
+from skimrank_engine.scoring.ranking import RankOptions
+from skimrank_engine.scoring.readout import Readout
 from skimrank_engine.settings import Mode, Settings
 
 from ..machine import describe_machine

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
+from skimrank_engine.datasets.trec import Run, read_run
 from skimrank_engine.documents.source import Limits, read_source
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.inputs.trec import Run, read_run
 
 from ..datasets import Dataset, Item
 from .protocol import Protocol

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from skimrank_engine.devices import choose_placement
+from skimrank_engine.base.devices import choose_placement
 from skimrank_engine.errors import SkimrankError, blame
 from skimrank_engine.settings import Settings
 

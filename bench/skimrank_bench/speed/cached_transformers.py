@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skimrank_engine.backends.interface import Pair
+from skimrank_engine.runtime.interface import Pair
 
 from .job import Job, pair_length, stored_bytes
 from .padded import Runner

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from skimrank_engine.devices import Placement
+from skimrank_engine.base.devices import Placement
 from skimrank_engine.models.shape import DecoderShape
 from skimrank_kernels.linear import linear
 

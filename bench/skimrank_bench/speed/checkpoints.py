@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from skimrank_engine.devices import Placement
+from skimrank_engine.base.devices import Placement
+from skimrank_engine.base.hashing import digest
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.hashing import digest
 from skimrank_engine.settings import DEFAULT_MODEL
 
 from ..random_model import SHAPES, make_sensitive, random_model

@@ -7,13 +7,13 @@ from typing import Any
 
 from PIL import Image
 
+from skimrank_engine.base.streams import batches
 from skimrank_engine.documents.geometry import PageFormat
 from skimrank_engine.documents.plan import draw_sheets, plan_document
 from skimrank_engine.documents.source import Document, Limits, read_source
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.models.patches import Pixels, cut_patches
 from skimrank_engine.settings import TextAs
-from skimrank_engine.streams import batches
 
 from .cached_transformers import load_whole_model
 from .job import Job

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from skimrank import Reranker, Result
-from skimrank_engine.backends.interface import Pair
-from skimrank_engine.corpus import Use
 from skimrank_engine.documents.source import Document
-from skimrank_engine.fast.readout import Readout
-from skimrank_engine.scoring import with_blank
+from skimrank_engine.pairs.corpus import Use
+from skimrank_engine.runtime.interface import Pair
+from skimrank_engine.scoring.readout import Readout
+from skimrank_engine.scoring.scorer import with_blank
 
 from ..flops import Cost
 from .plan import Plan

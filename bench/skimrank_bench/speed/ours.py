@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, cast
 
 from skimrank import Reranker
-from skimrank_engine.backends.interface import Pair
-from skimrank_engine.backends.native import Exit, NativeBackend
+from skimrank_engine.base.extras import require
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.extras import require
-from skimrank_engine.fast.prefixes import kept_tokens
-from skimrank_engine.fast.readout import Readout, Setting
 from skimrank_engine.models.shape import DecoderShape
+from skimrank_engine.runtime.interface import Pair
+from skimrank_engine.runtime.native import Exit, NativeBackend
+from skimrank_engine.scoring.prefixes import kept_tokens
+from skimrank_engine.scoring.readout import Readout, Setting
 from skimrank_engine.settings import Mode
 
 from .ceilings import has_fp8

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import torch
 
-from skimrank_engine.devices import Placement
+from skimrank_engine.base.devices import Placement
 
 R = TypeVar("R")
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from skimrank_engine.backends.interface import Pair
+from skimrank_engine.base.extras import require
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.extras import require
+from skimrank_engine.runtime.interface import Pair
 
 from ..stock_vllm import Prompt, StockVllm
 from .job import Job, pair_length

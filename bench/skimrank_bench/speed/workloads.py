@@ -13,10 +13,10 @@ from skimrank_engine.documents.geometry import PageFormat, Size
 from skimrank_engine.documents.source import Document
 from skimrank_engine.documents.typesetting import lines
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.fast.lists import LEAST_QUERIES
 from skimrank_engine.models.profile import load_profile
 from skimrank_engine.models.prompts import Prompter
 from skimrank_engine.settings import Settings
+from skimrank_engine.workflows.calibration.lists import LEAST_QUERIES
 
 from ..datasets import Dataset
 from ..random_model import random_text

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from skimrank_engine.extras import require
+from skimrank_engine.base.extras import require
 from skimrank_engine.settings import Mode, Settings
 
 from ..server.options import PACKAGES

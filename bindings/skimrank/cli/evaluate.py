@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 from skimrank_bench.quality.protocol import PresetName, Protocol
+from skimrank_engine.base.extras import require
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.extras import require
 from skimrank_engine.settings import DEFAULT_RESCORE, Mode, Order, Settings
 
 from .options import Encoding, Instruction, Json, model_flags, parse_pair
@@ -14,7 +14,7 @@ from .output import note, print_json, print_table
 
 if TYPE_CHECKING:
     from skimrank_bench.quality.evaluation import Evaluation
-    from skimrank_engine.metrics import Interval
+    from skimrank_engine.datasets.metrics import Interval
 
 
 @model_flags()

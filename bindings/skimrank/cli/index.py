@@ -12,7 +12,7 @@ from .options import Encoding, Instruction, load, model_flags
 from .output import readable_bytes
 
 if TYPE_CHECKING:
-    from skimrank_engine.indexing import Estimate
+    from skimrank_engine.workflows.indexing import Estimate
 
 
 @model_flags()

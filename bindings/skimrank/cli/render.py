@@ -18,11 +18,11 @@ def render(
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the pages.")] = Path("rendered"),
 ) -> None:
     """Write each page as a PNG, as the model would see it. It needs the model's configuration, not its weights."""
+    from skimrank_engine.base.streams import batches, progress_bar
+    from skimrank_engine.datasets.corpora import DocumentFiles
     from skimrank_engine.documents.plan import draw_sheets, plan_document
     from skimrank_engine.documents.source import Limits, document_name, read_source
-    from skimrank_engine.inputs.corpora import DocumentFiles
     from skimrank_engine.models.profile import load_profile
-    from skimrank_engine.streams import batches, progress_bar
 
     profile, limits, documents = load_profile(settings), Limits(), list(DocumentFiles(files))
     if profile.text_as == "tokens":

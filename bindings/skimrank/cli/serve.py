@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
+from skimrank_engine.base.extras import require
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.extras import require
 from skimrank_engine.settings import Mode, Settings
 
 from ..server.options import DRAIN_SECONDS, PACKAGES, ServerOptions

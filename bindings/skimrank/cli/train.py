@@ -7,13 +7,13 @@ import typer
 
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.settings import Settings
-from skimrank_engine.training.recipe import Recipe
+from skimrank_engine.workflows.training.recipe import Recipe
 
 from .options import Encoding, Instruction, Json, model_flags
 from .output import note, print_json, print_table
 
 if TYPE_CHECKING:
-    from skimrank_engine.training.report import Report
+    from skimrank_engine.workflows.training.report import Report
 
 
 @model_flags(
@@ -62,10 +62,10 @@ def train(
 
     from transformers.utils.logging import disable_progress_bar
 
-    from skimrank_engine.inputs.corpora import DocumentFiles
-    from skimrank_engine.inputs.queries import read_queries
-    from skimrank_engine.inputs.trec import read_qrels, read_run
-    from skimrank_engine.training.output import CHECKPOINT
+    from skimrank_engine.datasets.corpora import DocumentFiles
+    from skimrank_engine.datasets.queries import read_queries
+    from skimrank_engine.datasets.trec import read_qrels, read_run
+    from skimrank_engine.workflows.training.output import CHECKPOINT
 
     from .. import training
 
@@ -94,7 +94,7 @@ def train(
 
 
 def _print_report(report: "Report") -> None:
-    from skimrank_engine.training.report import BEFORE, MEASURE
+    from skimrank_engine.workflows.training.report import BEFORE, MEASURE
 
     rows = [
         (

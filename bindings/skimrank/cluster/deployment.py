@@ -11,9 +11,9 @@ from typing import Any
 import ray
 from ray import serve
 
+from skimrank_engine.base.hashing import digest
 from skimrank_engine.documents.source import Limits
 from skimrank_engine.errors import SkimrankError, blame
-from skimrank_engine.hashing import digest
 from skimrank_engine.settings import Settings
 
 from .calls import Calls

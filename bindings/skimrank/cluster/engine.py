@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from skimrank_engine import fusion, ranking
 from skimrank_engine.documents.source import Document, Limits, Source
 from skimrank_engine.errors import SkimrankError, UnknownIdError, listed
-from skimrank_engine.ranking import RankOptions
-from skimrank_engine.results import Result
-from skimrank_engine.scheduler import ABANDONED
+from skimrank_engine.runtime.scheduler import ABANDONED
+from skimrank_engine.scoring import fusion, ranking
+from skimrank_engine.scoring.ranking import RankOptions
+from skimrank_engine.scoring.results import Result
 from skimrank_engine.settings import Mode
 from skimrank_engine.store.store import check_ids
 

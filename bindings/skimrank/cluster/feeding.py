@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import ray.data
 
+from skimrank_engine.base.streams import batches
 from skimrank_engine.documents.source import Document, Item, Limits, Source, document_name, read_source
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.store.counts import IndexCounts
 from skimrank_engine.store.origins import Origin
-from skimrank_engine.streams import batches
 
 from .calls import Calls
 from .folder import by_shard
 
 if TYPE_CHECKING:
-    from skimrank_engine.indexing import Incoming
+    from skimrank_engine.workflows.indexing import Incoming
 
 _ITEM = pa.struct({"kind": pa.string(), "data": pa.large_binary()})
 _ORIGIN = pa.struct({"path": pa.binary(), "row": pa.string()})
@@ -39,7 +39,7 @@ def read_here(document: Document, otherwise: str, limits: Limits) -> Source:
 
 def survey_dataset(dataset: Any) -> tuple[int, list[tuple[str, Document]]]:
     """Only the ids and the first few documents come to the caller."""
-    from skimrank_engine.indexing import survey
+    from skimrank_engine.workflows.indexing import survey
 
     first = [row for table in _tables(dataset.limit(_SAMPLE)) for row in table.to_pylist()]
     if not first:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from skimrank_engine.base.hashing import digest
 from skimrank_engine.errors import SkimrankError, blame
-from skimrank_engine.hashing import digest
 from skimrank_engine.settings import check_range
 from skimrank_engine.store.formats import CATALOGUE, SHARDS_RECORD
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import ray.data
 
+from skimrank_engine.base.streams import progress_bar
+from skimrank_engine.datasets.corpora import DocumentFiles
+from skimrank_engine.datasets.trec import Run
 from skimrank_engine.documents.source import Document, Limits
 from skimrank_engine.errors import IndexingError, SkimrankError, readable_bytes
-from skimrank_engine.fast.calibration import Calibration
-from skimrank_engine.indexing import Estimate, Incoming, Survey, index_files, survey
-from skimrank_engine.inputs.corpora import DocumentFiles
-from skimrank_engine.inputs.trec import Run
 from skimrank_engine.settings import DEFAULT_MODEL, Settings, check_range
 from skimrank_engine.store.counts import IndexCounts
-from skimrank_engine.streams import progress_bar
+from skimrank_engine.workflows.calibration.calibrator import Calibration
+from skimrank_engine.workflows.indexing import Estimate, Incoming, Survey, index_files, survey
 
 from ..containers import Pairs, as_queries
 from ..pending import Pending

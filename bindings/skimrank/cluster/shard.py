@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
+from skimrank_engine.base.hashing import digest
+from skimrank_engine.datasets.trec import Run
 from skimrank_engine.documents.source import Document, Limits, Source
 from skimrank_engine.errors import IndexingError, SkimrankError, blame
-from skimrank_engine.fast.calibration import Calibration
-from skimrank_engine.fast.readout import Readout
-from skimrank_engine.hashing import digest
-from skimrank_engine.indexing import Incoming, Indexer
-from skimrank_engine.inputs.trec import Run
-from skimrank_engine.ranking import RankOptions
-from skimrank_engine.results import Result
+from skimrank_engine.scoring.ranking import RankOptions
+from skimrank_engine.scoring.readout import Readout
+from skimrank_engine.scoring.results import Result
 from skimrank_engine.settings import Mode, Settings
 from skimrank_engine.store.counts import IndexCounts
 from skimrank_engine.store.tiers import default_host_bytes
+from skimrank_engine.workflows.calibration.calibrator import Calibration
+from skimrank_engine.workflows.indexing import Incoming, Indexer
 
 from ..pending import Pending
 from ..reranker import Reranker

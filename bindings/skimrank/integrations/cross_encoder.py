@@ -10,7 +10,7 @@ import torch
 
 from skimrank_engine.documents.source import Document
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.results import Result
+from skimrank_engine.scoring.results import Result
 from skimrank_engine.settings import DEFAULT_MODEL, Mode
 
 from ..containers import as_list

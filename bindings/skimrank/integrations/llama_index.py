@@ -10,7 +10,7 @@ from llama_index.core.schema import BaseNode, ImageNode, MetadataMode, Node, Nod
 
 from skimrank_engine.documents.source import Document
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.results import Result
+from skimrank_engine.scoring.results import Result
 
 from ..containers import as_list
 from .fields import RerankFields

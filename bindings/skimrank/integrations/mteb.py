@@ -9,9 +9,9 @@ import numpy as np
 from mteb.models import ModelMeta
 from numpy.typing import NDArray
 
+from skimrank_engine.base.hashing import digest
 from skimrank_engine.documents.source import Document
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.hashing import digest
 from skimrank_engine.settings import Mode
 
 from ..reranker import Reranker

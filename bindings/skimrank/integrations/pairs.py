@@ -6,7 +6,7 @@ from operator import attrgetter, itemgetter
 
 from skimrank_engine.documents.source import Document
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.results import Result
+from skimrank_engine.scoring.results import Result
 
 
 def score_pairs(

@@ -13,7 +13,6 @@ from starlette.exceptions import HTTPException as RoutingError
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
-from skimrank_engine.allowance import TooLargeError
 from skimrank_engine.errors import (
     IndexingError,
     NotFiniteError,
@@ -22,7 +21,8 @@ from skimrank_engine.errors import (
     StoreError,
     UnknownIdError,
 )
-from skimrank_engine.scheduler import StoppedError
+from skimrank_engine.pairs.allowance import TooLargeError
+from skimrank_engine.runtime.scheduler import StoppedError
 
 _log = logging.getLogger("skimrank")
 

@@ -7,8 +7,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from skimrank_engine.results import Result
-from skimrank_engine.scheduler import BatchRecord
+from skimrank_engine.runtime.scheduler import BatchRecord
+from skimrank_engine.scoring.results import Result
 
 from ..reranker import Reranker
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from fastapi import HTTPException
 from scipy.special import logit
 
-from skimrank_engine.allowance import Allowance, TooLargeError
 from skimrank_engine.documents.source import Document
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.ranking import RankOptions
-from skimrank_engine.results import Result
+from skimrank_engine.pairs.allowance import Allowance, TooLargeError
+from skimrank_engine.scoring.ranking import RankOptions
+from skimrank_engine.scoring.results import Result
 
 from ..integrations.pairs import score_pairs
 from ..reranker import Reranker

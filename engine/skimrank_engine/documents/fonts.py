@@ -8,7 +8,7 @@ from pathlib import Path
 import regex
 from PIL import ImageFont, features
 
-from ..hashing import digest
+from ..base.hashing import digest
 
 ROBOTO = Path(__file__).parent / "roboto" / "Roboto-Regular.ttf"
 

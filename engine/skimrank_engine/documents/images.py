@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
+from ..base.extras import require
 from ..errors import SkimrankError, blame
-from ..extras import require
 from . import jpeg, large_images, viewing
 from .geometry import View
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from ..hashing import digest
+from ..base.hashing import digest
+from ..base.streams import batches
 from ..settings import TextAs
-from ..streams import batches
 from . import fonts, images, pdf, recent
 from .drawing import draw_text
 from .geometry import Box, PageFormat, Size, View

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from ..store.lru import Lru
+from ..base.lru import Lru
 
 T = TypeVar("T")
 

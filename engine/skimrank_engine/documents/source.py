@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from PIL import Image
 
+from ..base.hashing import digest
 from ..errors import SkimrankError, blame, printable
-from ..hashing import digest
 from . import images
 from .text import DEFAULT_ENCODING, decoding, well_formed
 

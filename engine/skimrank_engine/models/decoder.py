@@ -10,7 +10,7 @@ from torch import Tensor
 from skimrank_kernels import ops_for
 from skimrank_kernels.sequences import Sequences
 
-from ..devices import Placement
+from ..base.devices import Placement
 from .checkpoint import Checkpoint
 from .description import Description
 from .layer import OUTPUT_HEAD, Layer, load_layer

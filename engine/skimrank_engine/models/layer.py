@@ -9,7 +9,7 @@ from torch import Tensor
 from skimrank_kernels import Ops
 from skimrank_kernels.linear import Projection, gated_linear, linear
 
-from ..devices import Placement
+from ..base.devices import Placement
 from .checkpoint import Checkpoint
 from .description import Description, LayerParts
 

@@ -6,7 +6,7 @@ from importlib import import_module
 import torch
 from torch import Tensor
 
-from ..devices import Placement
+from ..base.devices import Placement
 from ..errors import blame
 from .checkpoint import Checkpoint
 from .description import LibraryVision

@@ -9,8 +9,8 @@ from torch import Tensor
 from skimrank_kernels import TRITON
 from skimrank_kernels.sequences import LONG_FROM
 
-from ..devices import choose_placement
-from ..hashing import digest
+from ..base.devices import choose_placement
+from ..base.hashing import digest
 from ..settings import Settings
 from . import layer, library_tower, vision
 from .checkpoint import Checkpoint

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from ..devices import Placement
+from ..base.devices import Placement
 from .description import Patching
 
 

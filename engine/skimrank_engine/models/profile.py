@@ -6,8 +6,8 @@ from typing import Any
 from ..documents.geometry import PageFormat
 from ..errors import SkimrankError, blame
 from ..settings import Order, Settings, TextAs
-from . import glm4v, qwen2_5_vl, qwen3_vl, smolvlm
 from .description import Description
+from .families import glm4v, qwen2_5_vl, qwen3_vl, smolvlm
 from .hub import Files
 
 FAMILIES = {

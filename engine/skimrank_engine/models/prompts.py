@@ -10,9 +10,9 @@ from torch import Tensor
 
 from skimrank_kernels.sequences import Ints
 
+from ..base.hashing import digest
 from ..documents.text import well_formed
 from ..errors import SkimrankError, blame
-from ..hashing import digest
 from ..settings import Order
 from .profile import Profile
 from .tokenising import PIECE, Tokens, tokenise

@@ -14,7 +14,7 @@ from skimrank_kernels import ops_for
 from skimrank_kernels.linear import Projection, gelu_linear, linear
 from skimrank_kernels.sequences import Sequences, choose_tiling, tile_table
 
-from ..devices import Placement
+from ..base.devices import Placement
 from .checkpoint import Checkpoint
 from .description import Merger, VisionSpec, frequencies
 from .patches import Pixels, normalised, tile_grids

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from ..base.streams import batches
+from ..datasets.corpora import DocumentFiles, Located, numbered_stem
 from ..documents.source import Document, Limits, read_source
 from ..errors import IdConflictError, SkimrankError, blame, printable
-from ..inputs.corpora import DocumentFiles, Located, numbered_stem
-from ..streams import batches
 from .origins import REMEDY, Held, Origin, clash
 from .store import check_ids
 

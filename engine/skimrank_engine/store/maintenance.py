@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..streams import progress_bar
+from ..base.streams import progress_bar
 from .database import DiskFullError
 from .disk import Disk
 from .formats import CATALOGUE, remove_entry_file

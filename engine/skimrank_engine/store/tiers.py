@@ -13,13 +13,13 @@ import torch
 
 from skimrank_kernels.language import power_of_two
 
-from ..cuda import PinnedMemory, copy_streams
-from ..devices import Placement
+from ..base.cuda import PinnedMemory, copy_streams
+from ..base.devices import Placement
+from ..base.lru import Lru
+from ..base.streams import ahead
 from ..errors import SkimrankError
-from ..streams import ahead
 from .disk import Blob, Disk
 from .entry import Entry
-from .lru import Lru
 
 _log = logging.getLogger("skimrank")
 

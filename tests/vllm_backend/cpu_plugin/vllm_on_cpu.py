@@ -18,7 +18,7 @@ def register():
     import vllm.v1.attention.backends.cpu_attn as attention
 
     import skimrank_kernels
-    from skimrank_engine.backends.vllm import feeder
+    from skimrank_engine.runtime.vllm import feeder
 
     torch.ops._C.init_cpu_memory_env = lambda nodes: None
     torch.ops._C.silu_and_mul = None  # looked up, but never called on x86

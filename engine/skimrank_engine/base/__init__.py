@@ -1,0 +1,1 @@
+"""Devices and small helpers, which know nothing of documents or models."""

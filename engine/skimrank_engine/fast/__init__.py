@@ -1,1 +1,0 @@
-"""RidgeRank: subsampled int8 prefixes, an early exit, and the readout that calibration fits."""

@@ -1,0 +1,155 @@
+"""How an engine is set up: vLLM's arguments, the model's configuration and the environment."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...base.hashing import digest
+from ...errors import SkimrankError, listed
+from ...models.description import rope_parameters
+from ...models.layer import tensor_names
+from ...models.model import Model
+from ...settings import Settings
+from .messages import STAMP
+from .plugin import ARCHITECTURE, INTERNALS
+
+# vLLM otherwise reports usage, and looks for this machine's address by opening a socket to a public one.
+PRIVATE_ENVIRONMENT = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+
+# Right scores depend on these.
+_FIXED = {
+    "runner": "pooling",
+    "skip_tokenizer_init": True,
+    "load_format": ARCHITECTURE.lower(),
+    "worker_extension_cls": f"{INTERNALS}.WorkerCalls",
+    "enable_chunked_prefill": False,  # a readout pools several rows, which must share a step
+    "pipeline_parallel_size": 1,
+    "data_parallel_size": 1,
+    "prefix_match_unit": None,
+}
+_ALSO_OURS = ("model", "dtype", "model_loader_extra_config", "kv_transfer_config", "enable_lora", "max_model_len")
+_ADAPTERS_A_STEP = 8
+
+
+def check(settings: Settings, model: Model) -> None:
+    if (family := model.profile.files.read_json("config.json")["model_type"]) != "qwen3_vl":
+        raise SkimrankError(
+            f"{settings.model}: the vLLM backend runs only Qwen3-VL, not {family}; use backend='native'"
+        )
+    options = settings.vllm_options or {}
+    if taken := [name for name in options if name in (*_FIXED, *_ALSO_OURS, "tensor_parallel_size")]:
+        raise SkimrankError(f"vllm_options cannot set {listed(taken)}, which skimrank sets itself")
+    if not isinstance(block := options.get("block_size", STAMP), int) or block % STAMP:
+        raise SkimrankError(f"vllm_options: block_size must be a multiple of {STAMP}; got {block!r}")
+    shape, ranks = model.description.decoder, settings.tensor_parallel_size or 1
+    if shape.heads % ranks:
+        raise SkimrankError(f"tensor_parallel_size must divide the model's {shape.heads} heads; got {ranks}")
+    if model.placement.on_gpu and len(_gpus(settings, model)) < ranks:
+        raise SkimrankError(
+            f"tensor_parallel_size={ranks} needs that many GPUs, counting from {model.placement.device}"
+        )
+
+
+def environment(settings: Settings, model: Model) -> dict[str, str]:
+    return {
+        "VLLM_LOGGING_LEVEL": "ERROR",
+        **os.environ,
+        **PRIVATE_ENVIRONMENT,
+        **({} if model.placement.on_gpu else {"VLLM_TARGET_DEVICE": "cpu"}),
+        "CUDA_VISIBLE_DEVICES": ",".join(_gpus(settings, model)) if model.placement.on_gpu else "",
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # the engine has a process of its own already
+        "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+        "VLLM_USE_BREAKABLE_CUDAGRAPH": "0",  # it would capture the code that reads the store
+    }
+
+
+def engine_arguments(
+    settings: Settings, model: Model, depth: int, budget: int, folder: Path, adapters: int = 0, rank: int = 0
+) -> dict[str, Any]:
+    """For an engine that runs in `folder`. With no `adapters` for requests to name, the model's own is merged."""
+    shape, ranks = model.description.decoder, settings.tensor_parallel_size or 1
+    longest = model.profile.pair_tokens + 1
+    step_tokens = max(budget + budget // 8, longest)  # a batch's budget leaves out its heads
+    arguments: dict[str, Any] = {
+        "model": _write_config(model, depth, longest, folder),
+        "model_loader_extra_config": _weights(model, depth, merge=not adapters),
+        "kv_transfer_config": {
+            "kv_connector": "StoreConnector",
+            "kv_connector_module_path": INTERNALS,
+            "kv_role": "kv_consumer",
+        },
+        "dtype": model.placement.dtype_name,
+        "tensor_parallel_size": ranks,
+        "enable_prefix_caching": True,
+        "max_model_len": longest,
+        "max_num_batched_tokens": step_tokens,
+        "max_num_seqs": min(512, step_tokens),
+        "disable_log_stats": True,
+        "gpu_memory_utilization": settings.gpu_memory_utilization,
+    }
+    options = dict(settings.vllm_options or {})
+    if settings.gpu_memory_utilization is None and "gpu_memory_utilization" not in options:
+        # Nothing is generated, so the cache needs room for just the steps in flight. The share is then only checked.
+        token_bytes = depth * 2 * max(shape.kv_heads // ranks, 1) * shape.head_dim * model.placement.dtype.itemsize
+        arguments |= {"kv_cache_memory_bytes": (2 * step_tokens + 1024) * token_bytes, "gpu_memory_utilization": 0.01}
+    if adapters:
+        # On a CPU, vLLM 0.26 gives a request with no adapter the one in the last slot, so that slot stays empty.
+        slots = min(adapters, _ADAPTERS_A_STEP) if model.placement.on_gpu else adapters + 1
+        arguments |= {"enable_lora": True, "max_lora_rank": rank, "max_loras": slots, "max_cpu_loras": adapters + 1}
+    return arguments | options | _FIXED
+
+
+def _gpus(settings: Settings, model: Model) -> list[str]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",") if visible else [str(index) for index in range(torch.cuda.device_count())]
+    return names[model.placement.device.index :][: settings.tensor_parallel_size or 1]
+
+
+def _write_config(model: Model, depth: int, longest: int, folder: Path) -> str:
+    description, shape = model.description, model.description.decoder
+    rope = rope_parameters(model.profile.files.read_json("config.json")["text_config"])
+    config = {
+        "architectures": [ARCHITECTURE],
+        "model_type": "qwen3",
+        "num_hidden_layers": depth,
+        "hidden_size": shape.hidden,
+        "intermediate_size": shape.mlp,
+        "num_attention_heads": shape.heads,
+        "num_key_value_heads": shape.kv_heads,
+        "head_dim": shape.head_dim,
+        "vocab_size": model.checkpoint.shapes[f"{description.decoder_prefix}.embed_tokens.weight"][0],
+        "max_position_embeddings": longest,
+        "rms_norm_eps": description.eps,
+        "dtype": model.placement.dtype_name,
+        "rope_parameters": {"rope_type": "default", "rope_theta": rope["rope_theta"]},
+        "visual_rope": {"mrope_section": rope["mrope_section"], "mrope_interleaved": True},
+        "deepstack_levels": description.vision.taps - 1,
+    }
+    # vLLM keys its compiled code by this name, so it is relative and the same at every start.
+    name = f"model-{digest(config)}"
+    (folder / name).mkdir(exist_ok=True)
+    (folder / name / "config.json").write_text(json.dumps(config))
+    return name
+
+
+def _weights(model: Model, depth: int, merge: bool) -> dict[str, Any]:
+    profile, prefix = model.profile, f"{model.description.decoder_prefix}."
+    names = {name.removeprefix(prefix): name for name in tensor_names(model.description) if name.startswith(prefix)}
+    return {
+        "model": str(profile.files.folder.absolute()),
+        "adapter": str(profile.adapter_files.folder.absolute()) if merge and profile.adapter_files else None,
+        "renames": model.description.renames,
+        "tensors": {
+            name: source
+            for name, source in names.items()
+            if not name.startswith("layers.") or int(name.split(".")[1]) < depth
+        },
+    }

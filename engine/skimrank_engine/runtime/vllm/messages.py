@@ -1,0 +1,89 @@
+"""What passes between the user's process and an engine's. Tensors of documents stay behind, named by their keys."""
+
+import secrets
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skimrank_kernels.sequences import Ints
+
+from ...base.hashing import digest
+from ...models.prompts import Prompt
+from ...pairs.windows import NO_DOCUMENT, Window
+from ...store.entry import Entry
+from ..interface import Pair
+
+# vLLM's blocks are whole multiples of this many tokens, and a digest has this many bytes.
+STAMP = 16
+
+
+class Job(NamedTuple):
+    """A pair, as one request."""
+
+    prompt: Prompt
+    window: Window
+    tokens: Ints  # all that vLLM's scheduler and prefix cache see of it
+    handles: list[str]  # the keys of its sheets; or, if `stored`, of its head and its prefix
+    stored: int  # leading tokens whose keys and values are loaded instead of computed
+    read: int  # trailing tokens that the readout pools
+
+
+class Batch(NamedTuple):
+    number: int
+    jobs: list[Job]
+    weights: NDArray[np.float32]  # the readout's
+    enclosed: dict[str, bytes]  # entries that a worker could not find
+
+
+class Reply(NamedTuple):
+    number: int
+    margins: Sequence[float] = ()
+    cached_tokens: int = 0  # from vLLM's prefix cache or from stored prefixes
+    missing: Collection[str] = ()  # if there are any, nothing ran
+
+
+class Ready(NamedTuple):
+    loads_prefixes: bool
+
+
+class Failure(NamedTuple):
+    cause: str
+
+
+class Start(NamedTuple):
+    arguments: dict[str, Any]  # vLLM's own
+    store: str
+    gpu_bytes: int | None  # each worker's caches of entries
+    host_bytes: int
+    image_token: int
+    adapters: dict[str | None, str]  # folders, by the name that a prompt gives
+
+
+def describe(pair: Pair, image_token: int, pooled: bool, head: Entry | None) -> tuple[Job, list[Entry]]:
+    """The job, and the entries that its handles name. `head` is given under a document-first readout."""
+    prompt, window, entries, stored = pair.prompt, pair.window, list(pair.features), 0
+    body, first_hidden = window.ids, np.flatnonzero(window.ids == image_token)[:1]
+    if head:
+        entries = [head, pair.prefix] if pair.prefix else [head]
+        stored = sum(entry.values.shape[2] for entry in entries)
+        body = np.zeros(stored - len(prompt.head), np.int64)
+        window, first_hidden = replace(NO_DOCUMENT, span=window.span), np.arange(len(body))[:1]
+    handles, tokens = [entry.key for entry in entries], np.concatenate([prompt.head, body, prompt.tail])
+    # The prefix cache keys a block by its ids and all before, and placeholders look alike. So the ids around the
+    # first placeholder give way to a digest of what they all stand for. The worker has the true ids.
+    for row in first_hidden + len(prompt.head):
+        picks = b"" if window.picks is None else window.picks.tobytes()
+        content = digest(tokens[: row - row % STAMP + STAMP].tobytes(), pair.window.key, picks, handles)
+        _stamp(tokens, row, bytes.fromhex(content))
+    if pooled:  # every token of the tail is read, so none may come from the cache
+        _stamp(tokens, len(tokens) - len(prompt.tail), secrets.token_bytes(STAMP))
+    return Job(prompt, window, tokens, handles, stored, len(prompt.tail) if pooled else 1), entries
+
+
+def _stamp(tokens: Ints, row: int, data: bytes) -> None:
+    """Only a prompt's last group can be short, and no block that the cache keeps holds that one."""
+    group = tokens[row - row % STAMP :][:STAMP]
+    group[:] = list(data[: len(group)])

@@ -1,0 +1,39 @@
+from dataclasses import dataclass
+
+from ..documents.geometry import Box
+from ..settings import Mode, TextAs
+
+
+@dataclass(slots=True)
+class Part:
+    """A page or window of a document, scored on its own."""
+
+    logit: float
+    item: int | None  # which element of a list document; None where loose text and images were read together
+    page: int | None  # from 1, in a PDF or a multi-page TIFF
+    start: int | None  # the characters of the document's text that it holds
+    end: int | None
+    box: Box | None = None  # in a very tall or wide page: left, top, right, bottom, as shares of its sides
+
+
+@dataclass(slots=True)
+class Result:
+    index: int  # the candidate's position in the request
+    id: str | None
+    score: float  # from 0 to 1, and in the order of the ranking
+    logit: float  # the best part's, which does not depend on the other candidates
+    truncated: bool
+    mode: Mode  # what gave the logit: "exact" or "fast"
+    best_part: int  # among `parts`
+    parts: list[Part]
+    text_as: TextAs | None  # how the document's text went in, if it has any
+    warnings: tuple[str, ...]
+    tokens: int  # in the document's pairs, with the prompt
+
+    @property
+    def page(self) -> int | None:
+        return self.parts[self.best_part].page
+
+    @property
+    def box(self) -> Box | None:
+        return self.parts[self.best_part].box

@@ -1,0 +1,1 @@
+"""Whole jobs that are built from scoring: indexing, calibration and training."""

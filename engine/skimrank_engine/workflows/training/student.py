@@ -1,0 +1,138 @@
+"""transformers' decoder with LoRA, fed what the engine would feed its own."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from peft import LoraConfig, get_peft_model
+from peft.tuners.lora import LoraLayer
+from torch import Tensor
+from transformers import AutoModelForImageTextToText
+
+from ...engine import Engine
+from ...errors import blame
+from ...models.profile import ADAPTER_RECORD, RECORDED_SETTINGS
+from ...models.prompts import Prompt
+from ...pairs.corpus import Use
+from ...runtime.interface import Pair
+from ...runtime.packing import pack
+from .lists import Example
+from .recipe import Recipe
+
+# Pairs are padded to the longest, so they run apart where one is this many times as long as the next.
+_LENGTH_STEP = 1.3
+
+
+class Student:
+    def __init__(self, engine: Engine, recipe: Recipe) -> None:
+        self._engine, self._instruction, model = engine, recipe.instruction, engine.model
+        placement, prefix = model.placement, model.description.decoder_prefix
+        whole = AutoModelForImageTextToText.from_pretrained(model.profile.files.folder, dtype=placement.dtype)
+        whole.name_or_path = whole.config.name_or_path = model.profile.files.name  # what the adapter calls its base
+        yes, no = whole.get_output_embeddings().weight.detach()[[model.prompter.yes, model.prompter.no]].float()
+        self._margin: Tensor = (yes - no).to(placement.device)
+
+        torch.manual_seed(recipe.seed)
+        targets = rf"{re.escape(prefix)}\.layers\.\d+\.(self_attn|mlp)\.\w+_proj"
+        self._adapted = get_peft_model(
+            whole, LoraConfig(r=recipe.rank, lora_alpha=recipe.alpha, target_modules=targets)
+        )
+        self._decoder = _keep_only(whole, prefix).to(placement.device).train()
+        for module in self._decoder.modules():
+            if isinstance(module, LoraLayer):  # its cast to the factors' float32 would only be undone by autocast
+                module.cast_input_dtype_enabled = False
+        if recipe.gradient_checkpointing:
+            self._decoder.gradient_checkpointing_enable({"use_reentrant": False})
+        self.weights: list[Tensor] = [weight for weight in self._decoder.parameters() if weight.requires_grad]
+
+    @torch.no_grad()
+    def scores(self, example: Example) -> list[float]:
+        """As the engine gives them: a document scores as its best window."""
+        prompt, documents = self._windows(example)
+        margins = self._margins(prompt, [use for uses in documents for use in uses])
+        return torch.stack([own.max() for own in margins.split([len(uses) for uses in documents])]).tolist()
+
+    def logits(self, examples: Sequence[Example]) -> Sequence[Tensor]:
+        """With gradients. Only a document's best window has one, so the others run without and take no memory."""
+        pairs: list[Pair] = []
+        for example in examples:
+            prompt, documents = self._windows(example)
+            with torch.no_grad():
+                best = [uses[int(self._margins(prompt, uses).argmax()) if len(uses) > 1 else 0] for uses in documents]
+            pairs += [pair for batch in self._batches(prompt, best) for pair in batch]
+        return torch.split(self._run(pairs), [len(example.documents) for example in examples])
+
+    def save(self, folder: Path) -> None:
+        with blame(folder, OSError):
+            self._adapted.save_pretrained(str(folder), save_embedding_layers=False)
+            (folder / ADAPTER_RECORD).write_text(json.dumps(recorded_settings(self._engine), indent=2) + "\n")
+            # safetensors makes its file private, and a server often runs as another user.
+            shutil.copymode(folder / ADAPTER_RECORD, folder / "adapter_model.safetensors")
+
+    def _windows(self, example: Example) -> tuple[Prompt, list[list[Use]]]:
+        engine = self._engine
+        prompt, cut = engine.scorer.prompt(example.query, self._instruction, None), engine.model.profile.cuts
+        candidates = engine.corpus.stored(example.documents)
+        return prompt, [[Use(c, window) for window in c.outline.windows(prompt.room, cut)] for c in candidates]
+
+    def _batches(self, prompt: Prompt, uses: Sequence[Use]) -> Iterator[list[Pair]]:
+        return (
+            pairs for pairs, _ in self._engine.scorer.pair_batches(prompt, uses, None, "", self._engine.batch_tokens)
+        )
+
+    def _margins(self, prompt: Prompt, uses: Sequence[Use]) -> Tensor:
+        return torch.cat([self._run(pairs) for pairs in self._batches(prompt, uses)])
+
+    def _run(self, pairs: Sequence[Pair]) -> Tensor:
+        lengths = np.array([len(pair.prompt.head) + len(pair.window.ids) + len(pair.prompt.tail) for pair in pairs])
+        order = np.argsort(lengths, kind="stable")
+        groups = np.split(order, np.flatnonzero(lengths[order][1:] > _LENGTH_STEP * lengths[order][:-1]) + 1)
+        margins = torch.cat([self._forward([pairs[index] for index in group]) for group in groups])
+        return margins[np.argsort(order).tolist()]
+
+    def _forward(self, pairs: Sequence[Pair]) -> Tensor:
+        model = self._engine.model
+        placement, batch = model.placement, pack(model, self._engine.tiers, pairs, depth=0).batch
+        # Unpacked to [pairs, longest]: the shared head, the pair's own rows, then its last row repeated. Attention is
+        # causal, so that padding needs no mask.
+        start, length, head_start, head_length = batch.sequences.spans[-len(pairs) :].T[..., None]
+        last = head_length + length - 1
+        along = np.minimum(np.arange(last.max() + 1), last)
+        rows = placement.upload(
+            torch.from_numpy(along + np.where(along < head_length, head_start, start - head_length))
+        )
+
+        embeddings = self._decoder.get_input_embeddings()(batch.ids).detach().to(placement.residual_dtype)
+        inputs: dict[str, Any] = {}
+        if batch.features is not None:
+            embeddings[batch.visual_rows] = batch.features[0].to(embeddings.dtype)
+            if len(batch.features) > 1:
+                inputs["visual_pos_masks"] = batch.ids[rows] == model.prompter.image_token
+                inputs["deepstack_visual_embeds"] = list(batch.features[1:])
+        if model.description.grid_positions:  # otherwise they count from 0, as transformers' do
+            inputs["position_ids"] = batch.positions[:, rows]
+        with torch.autocast(placement.device.type, torch.bfloat16, enabled=placement.dtype == torch.bfloat16):
+            states: Tensor = self._decoder(inputs_embeds=embeddings[rows], use_cache=False, **inputs).last_hidden_state
+        return states[list(range(len(pairs))), last.ravel().tolist()].float() @ self._margin
+
+
+def recorded_settings(engine: Engine) -> dict[str, Any]:
+    """With defaults filled in, so that the adapter does not depend on them."""
+    profile = engine.model.profile
+    values = vars(engine.settings) | vars(profile) | asdict(profile.page) | {"prompt": profile.description.prompt.name}
+    return {name: values[name] for name in RECORDED_SETTINGS}
+
+
+def _keep_only(model: Any, path: str) -> Any:
+    """Drops the vision tower and the vocabulary head. The module keeps the name that the adapter is saved under."""
+    for name in path.split("."):
+        for other in [other for other, _ in model.named_children() if other != name]:
+            delattr(model, other)
+        model = getattr(model, name)
+    return model
