@@ -16,15 +16,15 @@ from skimrank import DocumentFiles, Reranker, read_qrels, read_queries
 from skimrank_engine.datasets import metrics
 from skimrank_engine.datasets.bm25 import bm25_run
 from skimrank_engine.datasets.trec import Run
-from skimrank_engine.pairs.corpus import Use
+from skimrank_engine.pairs.corpus import owners_of
 from skimrank_engine.scoring import fusion
-from skimrank_engine.scoring.prefixes import prefix_bytes
-from skimrank_engine.scoring.readout import Setting
+from skimrank_engine.scoring.readout import FastSetting
+from skimrank_engine.scoring.subsampling import kept_tokens
 from skimrank_engine.settings import Pattern
 from skimrank_engine.workflows.calibration.fitting import fit_readout
 from skimrank_engine.workflows.calibration.lists import drawn_queries
 from skimrank_engine.workflows.calibration.ridge import fit_ridge
-from skimrank_engine.workflows.calibration.states import Sample, States, compressed_states, design_of
+from skimrank_engine.workflows.calibration.states import Sample, States, design_of, route_states
 
 CANDIDATES, RESCORE = 8, 3
 DEPTHS = (8, 12, 15, 18, 20)
@@ -50,7 +50,7 @@ class Split:
         return f"{100 * np.mean(list(self.ndcg(scores).values())):.1f}"
 
 
-class _Unquantised(Setting):
+class _Unquantised(FastSetting):
     """Document first, with the document run in full beside the query."""
 
     @property
@@ -143,24 +143,21 @@ def _compare_modes(reranker: Reranker, split: Split, exact: States) -> None:
 def _ablate(reranker: Reranker, split: Split, exact: States, chosen_depth: int, subsampling: bool) -> None:
     engine, model = reranker.engine, reranker.engine.model
     fit = dict(list(split.fit.items())[:_ABLATION_FIT_QUERIES])
-    samples = [
-        Sample(
-            split.queries[query],
-            [Use(c, c.outline.windows(c.outline.length, cut=False)[0]) for c in engine.corpus.stored(list(ids))],
-        )
-        for query, ids in (*fit.items(), *split.test.items())
-    ]
+    samples = []
+    for query, ids in (*fit.items(), *split.test.items()):
+        candidates = engine.corpus.stored(list(ids))
+        windows = [candidate.outline.split(candidate.outline.length)[0] for candidate in candidates]
+        samples.append(Sample(split.queries[query], windows, owners_of(candidates)))
     rows, instruction = len(fit) * CANDIDATES, model.prompter.style.instruction
-    margin = model.decoder.margin_weights(model.prompter.yes, model.prompter.no).numpy()
-    whole, whole_blanks = compressed_states(
-        engine, samples, _Unquantised("document-first", model.description.decoder.layers, 1.0), instruction, int
-    )
+    margin = model.margin_weights().numpy()
+    unquantised = _Unquantised("document-first", model.description.decoder.layers, 1.0)
+    whole, whole_blanks = route_states(engine, samples, engine.router.trial(unquantised, instruction), int)
     targets = np.einsum("rkh,kh->r", whole[:rows, -1], margin)
 
     @cache
     def states(keep: float, pattern: Pattern) -> tuple[States, States]:
-        setting = Setting("document-first", max(*DEPTHS, chosen_depth), keep, pattern)
-        return compressed_states(engine, samples, setting, instruction, int)
+        setting = FastSetting("document-first", max(*DEPTHS, chosen_depth), keep, pattern)
+        return route_states(engine, samples, engine.router.trial(setting, instruction), int)
 
     def ridge(both: tuple[States, States], depth: int, mean: bool = True, queries: int = len(fit)) -> fusion.Floats:
         at_depth, blanks, count = both[0][:, depth - 1], both[1][:queries, depth - 1], queries * CANDIDATES
@@ -187,12 +184,10 @@ def _ablate(reranker: Reranker, split: Split, exact: States, chosen_depth: int, 
     print("| layers |", " | ".join(map(str, DEPTHS)), "|")
     for name, columns in table.items():
         print(f"| {name} |", " | ".join(map(split.mean, columns)), "|")
-    windows = [use.window for sample in samples for use in sample.uses]
+    windows = [window for sample in samples for window in sample.windows]
     for keep in (1.0, *fractions):
-        sizes = [
-            np.mean([prefix_bytes(model, w, Setting("document-first", depth, keep)) for w in windows])
-            for depth in DEPTHS
-        ]
+        tokens = np.mean([kept_tokens(window, keep) for window in windows])
+        sizes = [tokens * depth * model.description.decoder.prefix_token_bytes() for depth in DEPTHS]
         print(f"| kB a document, {keep:.0%} kept |", " | ".join(f"{size / 1e3:.0f}" for size in sizes), "|")
 
     at_depth = full[0][:rows, chosen_depth - 1], full[1][: len(fit), chosen_depth - 1]

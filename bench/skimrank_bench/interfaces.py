@@ -45,7 +45,7 @@ def _command(*arguments: object) -> None:
 
 
 def main(folder: Path) -> None:
-    placement, chance = choose_placement(None, None, False), random.Random(0)
+    placement, chance = choose_placement(None, None), random.Random(0)
     model = in_own_thread(placement, partial(small_checkpoint, folder, placement))
     texts = {str(number): random_text(12, chance) for number in range(1_000)}
     texts["long"] = random_text(100 * _WORDS_A_PAGE, chance)

@@ -91,7 +91,7 @@ def _loaded(shape: str | None, settings: Settings) -> Iterator[Reranker]:
     """With a store of its own, so that no made-up document or readout lands in the user's."""
     with TemporaryDirectory(prefix="skimrank-load-") as name:
         folder, model = Path(name), settings.model
-        placement = choose_placement(settings.device, settings.dtype, settings.fp8)
+        placement = choose_placement(settings.device, settings.dtype)
         if shape:
             save = small_checkpoint if shape == SMALL else partial(random_checkpoint, shape)
             model = in_own_thread(placement, partial(save, folder, placement))

@@ -39,7 +39,7 @@ def count_tokens(dataset: Dataset, settings: Settings) -> TokenCounts:
         if plan.text_as == "pixels":
             documents, characters = documents + 1, characters + len(item.text)
             text += len(prompter.encode(item.text))
-            visual += sum(windower.visual_tokens(sheet) for section in plan.sections for sheet in section.sheets)
+            visual += sum(windower.tiles(sheet).tokens for section in plan.sections for sheet in section.sheets)
     if not documents:
         raise SkimrankError(f"{dataset.name}: no document has text that can be rendered")
     prompts = (prompter.prompt(query, None, profile.order) for query in dataset.queries.values())

@@ -14,6 +14,7 @@ from skimrank_engine.datasets.corpora import DocumentFiles
 from skimrank_engine.datasets.trec import Run
 from skimrank_engine.documents.source import Document, Limits
 from skimrank_engine.engine import Engine
+from skimrank_engine.scoring.fusion import WeightRule
 from skimrank_engine.scoring.ranking import RankOptions
 from skimrank_engine.scoring.results import Result
 from skimrank_engine.settings import (
@@ -34,7 +35,8 @@ from skimrank_engine.settings import (
 from skimrank_engine.store.counts import IndexCounts
 from skimrank_engine.workflows.calibration.calibrator import Calibration, Calibrator, Search
 from skimrank_engine.workflows.calibration.lists import gather_lists
-from skimrank_engine.workflows.indexing import Estimate, Incoming, Indexer, Survey, index_files, survey
+from skimrank_engine.workflows.indexing.indexer import Estimate, Indexer
+from skimrank_engine.workflows.indexing.surveying import Incoming, Survey, index_files, survey
 
 from .containers import Pairs, as_ids, as_list, as_queries
 from .pending import Pending
@@ -76,6 +78,7 @@ class Reranker:
         *,
         instruction: str | None = None,
         replace: bool = False,
+        prefixes: bool = False,
         on_estimate: Callable[[Estimate], object] | None = None,
     ) -> IndexCounts:
         """Encodes and stores documents by id. What is stored is not encoded again.
@@ -84,11 +87,12 @@ class Reranker:
         the same file, unless `replace` is set; otherwise `IdConflictError` is raised, and nothing is indexed.
 
         If some cannot be read, the rest are indexed and then `IndexingError` names them. Once there is a readout for
-        `instruction`, this also stores the prefixes for `fast` mode.
+        `instruction`, this also stores the prefixes for `fast` mode. With `prefixes` it stores those of `exact`,
+        which are large.
         """
         catalogue = self.engine.store.catalogue
         catalogue.require_writable()
-        indexer = Indexer(self.engine, instruction)
+        indexer = Indexer(self.engine, instruction, prefixes)
 
         def index(surveyed: Survey, incoming: Incoming) -> IndexCounts:
             estimate = indexer.estimate(*surveyed)
@@ -175,7 +179,7 @@ class Reranker:
         keep: float | None = None,
         pattern: Pattern = DEFAULT_PATTERN,
         pool_mean: bool = True,
-        fusion_weight: float | None = None,
+        fusion_weight: float | WeightRule | None = None,
         instruction: str | None = None,
         seed: int = 0,
     ) -> Calibration:
@@ -183,7 +187,9 @@ class Reranker:
 
         It needs no labels: `qrels` only inform the fusion weight. Candidates come from `run`, else from BM25. It
         picks the cheapest setting whose agreement with `exact` reaches `target`, or raises `CalibrationError`.
-        `order`, `depth` and `keep` narrow the search; a named `depth` has no target unless one is given.
+        `order`, `depth` and `keep` narrow the search; a named `depth` has no target unless one is given. A setting
+        that costs as much as `exact` is passed over. The saved fusion weight changes only with `qrels` or
+        `fusion_weight`: a number, "estimate" for the estimate without labels, or "default" for none.
         """
         target = (DEFAULT_AGREEMENT if depth is None else -1.0) if target is None else target
         search = Search(target, order, depth, keep, pattern, pool_mean, fusion_weight)

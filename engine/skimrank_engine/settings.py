@@ -15,12 +15,12 @@ DEFAULT_QUERIES = 256
 
 Backend: TypeAlias = Literal["native", "vllm"]
 Dtype: TypeAlias = Literal["float32", "bfloat16", "float16"]
+Form: TypeAlias = Literal["full", "int8"]  # of a stored tensor
 Mode: TypeAlias = Literal["exact", "fast", "cascade"]
 Order: TypeAlias = Literal["query-first", "document-first"]
 Pattern: TypeAlias = Literal["even", "ink"]
 PromptName: TypeAlias = Literal["reranker", "yes-no"]
 TextAs: TypeAlias = Literal["pixels", "tokens"]
-VisualTokens: TypeAlias = Literal["full", "int8"]
 
 DEFAULT_PATTERN: Pattern = "even"
 
@@ -48,7 +48,8 @@ class Settings:
     order: Order | None = field(default=None, metadata=_about("Of the prompt, if not the model's own."))
     readout: str | Path | None = field(default=None, metadata=_about("A readout file to use instead of the store's."))
     fp8: bool = field(default=False, metadata=_about("Multiply in FP8 on Hopper or Ada: faster, and less exact."))
-    visual_tokens: VisualTokens = field(default="full", metadata=_about("int8 halves their 16-bit size."))
+    visual_tokens: Form = field(default="full", metadata=_about("int8 halves their 16-bit size."))
+    prefix_cache: bool = field(default=True, metadata=_about("In exact mode, reuse a document's keys and values."))
     batch_tokens: int | None = field(default=None, metadata=_about("The token budget of a batch."))
     gpu_cache_bytes: int | None = field(default=None, metadata=_about("Default: half of what the weights leave."))
     host_cache_bytes: int | None = field(default=None, metadata=_about("Default: a quarter of free memory."))
@@ -61,7 +62,7 @@ class Settings:
     progress: bool = field(default=True, metadata=_about("Show bars for long work on a terminal."))
 
     def __post_init__(self) -> None:
-        choices = {"backend": Backend, "dtype": Dtype, "text_as": TextAs, "order": Order, "visual_tokens": VisualTokens}
+        choices = {"backend": Backend, "dtype": Dtype, "text_as": TextAs, "order": Order, "visual_tokens": Form}
         for name, options in (choices | {"prompt": PromptName}).items():
             if (value := getattr(self, name)) is not None:
                 check_choice(name, value, options)

@@ -69,7 +69,7 @@ def corpus(qwen):
 def test_a_cut_fits_its_room_and_closes_every_image(corpus, sides, words, room):
     document = [noise(32 * side, 64) for side in sides] + ["bal " * words]
     outline, prompter = corpus.read(document, "").outline, corpus._model.prompter
-    (window,) = outline.windows(room, cut=True)
+    (window,) = outline.cut(room)
     assert len(window.ids) == window.positions.shape[1] <= room
     assert window.truncated == (outline.length > room)
     assert np.sum(window.ids == prompter.image_open[0]) == np.sum(window.ids == prompter.image_close[0])

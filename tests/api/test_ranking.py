@@ -58,7 +58,7 @@ def test_scores_are_identical_across_runs_and_restarts(load, tmp_path):
 def test_large_logits_keep_their_order_and_ties_go_to_the_lower_index(load, monkeypatch):
     reranker, logits = load(dtype="bfloat16"), {"x": 7.0, "xx": 8.0, "xxx": 18.0, "xxxx": 19.0}
     stub = Stage("exact", 100, lambda pairs: lambda: [logits["x" * pair.window.place.end] for pair in pairs])
-    monkeypatch.setattr(reranker.engine.backend, "stage", lambda readout: stub)
+    monkeypatch.setattr(reranker.engine.backend, "stage", lambda exit_: stub)
     for documents in permutations(logits):
         results = reranker.rank(QUERY, documents)
         assert [result.logit for result in results] == [19, 18, 8, 7]

@@ -40,7 +40,7 @@ def rows_of(model, settings=None, **plan):
 
 def lengths(load, model, workload):
     reranker = load(model, text_as="pixels", max_pixels=workload.settings.max_pixels)
-    prompt = reranker.engine.scorer.prompt(workload.timed[0].query, None, None)
+    prompt = reranker.engine.router.whole(None).prompt(workload.timed[0].query)
     candidates = reranker.engine.corpus.inline(list(workload.documents.values()))
     return [len(prompt.head) + candidate.outline.length + len(prompt.tail) for candidate in candidates]
 
@@ -146,7 +146,8 @@ def test_executed_flops_are_the_products_that_run(job, monkeypatch, mode):
         engine, readout = reranker.engine, None
         if mode == "fast":
             readout = reranker.calibrate(job.workload.spare_queries, order="document-first", depth=3, keep=0.5).readout
-        (pairs,), ending = pair_batches(reranker, job.workload.timed[0], readout), engine.backend.exit(readout)
+        route = engine.router.fast(readout) if readout else engine.router.exact(None)
+        (pairs,), ending = pair_batches(reranker, job.workload.timed[0], route), engine.backend.runner(route.exit)
 
         def count():
             packed = ending.pack(pairs)
@@ -157,7 +158,7 @@ def test_executed_flops_are_the_products_that_run(job, monkeypatch, mode):
         counted = engine.scheduler.call(count)
     shape = job.cost.shape
     wider = replace(shape, hidden=2 * shape.hidden)  # doubles every product, and leaves attention as it is
-    products = executed_flops(wider, pairs, readout) - executed_flops(shape, pairs, readout)
+    products = executed_flops(wider, pairs, route.exit) - executed_flops(shape, pairs, route.exit)
     assert products == pytest.approx(counted[torch.ops.aten.mm], rel=1e-3)
 
 
@@ -165,7 +166,11 @@ def test_stock_vllm_gets_one_pad_an_image(job):
     pair = job.timed[0][0]
     ids, ((features, rows, columns),) = stock_prompt(job, pair)
     at, pad = ids.index(job.prompter.image_token), [job.prompter.image_token]
-    assert ids[:at] + pad * rows * columns + ids[at + 1 :] == [*pair.prompt.head, *pair.window.ids, *pair.prompt.tail]
+    assert ids[:at] + pad * rows * columns + ids[at + 1 :] == [
+        *pair.prompt.head.ids,
+        *pair.window.ids,
+        *pair.prompt.tail.ids,
+    ]
     assert (features.shape[1], columns) == (rows * columns, 28)
 
 

@@ -10,7 +10,7 @@ from files import noise, pdf
 from readouts import with_margin_readout
 from skimrank import CalibrationError, Reranker, SkimrankError
 from skimrank_bench.random_model import random_text
-from skimrank_engine.pairs.corpus import Use
+from skimrank_engine.pairs.corpus import owners_of
 from skimrank_engine.scoring.fusion import DEFAULT_WEIGHT
 from skimrank_engine.scoring.readout import Readout
 from skimrank_engine.scoring.subsampling import kept_rows
@@ -88,8 +88,8 @@ def test_stored_prefixes_need_no_tower_and_no_layer_past_the_exit(load, store):
         0,
         12,
     )
-    (window,) = server.engine.corpus.stored(["t0"])[0].outline.windows(999, cut=False)
-    shapes = {tuple(entry.values.shape) for entry, _ in tiers.host._items.values() if entry.source == window.source}
+    (window,) = server.engine.corpus.stored(["t0"])[0].outline.split(999)
+    shapes = {tuple(entry.values.shape) for entry, _ in tiers.host._usual.values() if entry.source == window.source}
     assert shapes == {(2, 4, len(window.ids), 32)}, "the instruction's keys are in no prefix"
 
 
@@ -195,8 +195,8 @@ def test_subsampling_keeps_markers_and_drops_blank_paper_first(load):
     engine, image = load().engine, Image.new("RGB", (128, 128), "white")
     image.paste(noise(128, 64), (0, 64))
     candidate = engine.corpus.read([image, "caption"], "")
-    (window,), token = candidate.outline.windows(999, cut=False), engine.model.prompter.image_token
-    (features,) = engine.encoder.features([Use(candidate, window)])
+    (window,), token = candidate.outline.split(999), engine.model.prompter.image_token
+    (features,) = engine.encoder.features([window], owners_of([candidate]))
     rows, inked = kept_rows(window, features, token, 0.5, "ink")
     assert inked.tolist() == list(range(8, 16))
     assert set(np.flatnonzero(window.ids != token)) < set(rows)

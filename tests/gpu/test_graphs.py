@@ -34,14 +34,14 @@ def want(load):
 @pytest.fixture
 def in_capture(monkeypatch):
     """A list of functions, each of which is called once in the middle of a capture."""
-    functions, run = [], native.Exit._run
+    functions, run = [], native.Runner._run
 
     def run_and_call(ending, batch):
         if functions and torch.cuda.is_current_stream_capturing():
             functions.pop()()
         return run(ending, batch)
 
-    monkeypatch.setattr(native.Exit, "_run", run_and_call)
+    monkeypatch.setattr(native.Runner, "_run", run_and_call)
     return functions
 
 

@@ -61,7 +61,7 @@ def test_pinned_memory_stays_in_its_budget_as_sizes_change_and_is_given_back(mon
     gc.collect()
     torch._C._host_emptyCache()
     budget, before = 8 << 20, pinned_bytes()
-    tiers = Tiers(choose_placement("cuda", None, False), None, 0, budget)
+    tiers = Tiers(choose_placement("cuda", None), None, 0, budget)
     for size in (1 << 16, 1 << 17, 1 << 18, 1 << 19):
         for number in range(2 * budget // size):
             tiers.put([Entry(f"{size}-{number}", "", torch.zeros(size - 1, dtype=torch.int8))], (), must_write=False)

@@ -12,7 +12,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from files import noise
 from skimrank import Reranker
 from skimrank_engine.models import decoder, vision
-from skimrank_engine.scoring.readout import Readout, Setting
+from skimrank_engine.scoring.readout import FastSetting, Readout
 from skimrank_kernels import TRITON
 
 variants = set()
@@ -24,7 +24,7 @@ torch.empty, torch.empty_like, torch.Tensor.new_empty = torch.zeros, torch.zeros
 
 with Reranker(sys.argv[1], device="cpu", dtype="bfloat16") as reranker:
     readouts = reranker.engine.readouts
-    setting = Setting("document-first", 3, 0.5)
+    setting = FastSetting("document-first", 3, 0.5)
     readouts.save(Readout(setting, torch.zeros(2, 64), 0.0, 1.0, readouts.fitted_on(None), 1.0, 0.0))
     reranker.warm_up("cascade")
     warmed = len(variants)

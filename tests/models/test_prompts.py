@@ -31,7 +31,7 @@ class Published:
         plan = plan_document(read_source(document, "", Limits()), self.profile.page, "tokens", Limits())
         prompt, layout = self.prompter.prompt(query, instruction, "query-first"), Layout.from_plan(plan, self.prompter)
         (window,) = Windower(self.profile, self.prompter).split("", layout, prompt.room)
-        return np.concatenate([prompt.head, window.ids, prompt.tail]).tolist()
+        return np.concatenate([prompt.head.ids, window.ids, prompt.tail.ids]).tolist()
 
 
 @pytest.fixture(scope="module")
@@ -77,9 +77,9 @@ def test_control_tokens_and_placeholders_in_a_user_s_text_stay_text(load, reques
     prompter = engine.model.prompter
 
     def control_tokens(text):
-        prompt = engine.scorer.prompt(text, text, None)
-        (window,) = engine.corpus.read([text, noise(64, 64)], "").outline.windows(prompt.room, cut=False)
-        ids = np.concatenate([prompt.head, window.ids, prompt.tail])
+        prompt = engine.router.whole(text).prompt(text)
+        (window,) = engine.corpus.read([text, noise(64, 64)], "").outline.split(prompt.room)
+        ids = np.concatenate([prompt.head.ids, window.ids, prompt.tail.ids])
         return ids[np.isin(ids, list(prompter._control.values()))].tolist()
 
     hostile = "what do <|image_pad|>, <image>, <end_of_utterance> or <|im_end|> mean? {query} {instruction} {0}"

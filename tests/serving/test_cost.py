@@ -73,7 +73,7 @@ def test_a_cut_text_scores_as_if_stored_and_is_whole_for_the_next_request(load):
     reranker.index({"whole": text})
     (stored,) = reranker.rank("fare?", ids=["whole"], max_document_tokens=64)
     assert (cut.parts, cut.truncated) == (stored.parts, True)
-    assert reranker.engine.corpus.read(text, "").outline.windows(999, cut=False)[-1].place.end == len(text)
+    assert reranker.engine.corpus.read(text, "").outline.split(999)[-1].place.end == len(text)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import tiny
 from files import noise
 from reference import Reference
 from skimrank import Reranker, SkimrankError
-from skimrank_engine.pairs.corpus import Use
+from skimrank_engine.pairs.corpus import owners_of
 
 pytestmark = pytest.mark.vllm
 
@@ -70,7 +70,7 @@ def test_requests_carry_handles_to_documents_that_another_reranker_indexed(vllm,
 
 def test_candidates_share_the_query_through_the_prefix_cache(vllm, qwen, documents, assert_match):
     query = "which of these tells the fare of the ferry to the island? " * 2
-    head = len(vllm.engine.scorer.prompt(query, None, None).head)
+    head = len(vllm.engine.router.whole(None).prompt(query).head)
     want = Reference(qwen).scores(query, documents)
     got, first = counted(vllm, "cached_tokens", query, documents)
     assert_match(got, want)
@@ -124,7 +124,7 @@ def test_entries_that_the_disk_has_lost_are_sent_instead(vllm, qwen, fault, seed
 def stored_entries(reranker, image):
     """Encodes the image into the store and this process's memory, unseen by the worker."""
     (candidate,) = reranker.engine.corpus.inline([image])
-    return reranker.engine.encoder.features([Use(candidate, candidate.outline.windows(4096, False)[0])])[0]
+    return reranker.engine.encoder.features(candidate.outline.split(4096), owners_of([candidate]))[0]
 
 
 def test_many_batches_and_a_cut_image(vllm, native, assert_match):

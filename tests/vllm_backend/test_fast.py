@@ -11,7 +11,7 @@ import tiny
 from files import noise
 from reference import Reference
 from skimrank_engine.runtime.scheduler import StoppedError
-from skimrank_engine.scoring.readout import Readout, Setting
+from skimrank_engine.scoring.readout import FastSetting, Readout
 
 pytestmark = pytest.mark.vllm
 
@@ -30,7 +30,9 @@ def both(share, qwen, lora, tmp_path_factory):
 
 def save_readout(reranker, order, keep=1.0, blank_weight=0.0, depth=DEPTH):
     readouts = reranker.engine.readouts
-    readouts.save(Readout(Setting(order, depth, keep), WEIGHTS, 0.0, blank_weight, readouts.fitted_on(None), 1.0, 0.0))
+    readouts.save(
+        Readout(FastSetting(order, depth, keep), WEIGHTS, 0.0, blank_weight, readouts.fitted_on(None), 1.0, 0.0)
+    )
 
 
 @torch.inference_mode()

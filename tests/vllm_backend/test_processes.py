@@ -12,8 +12,8 @@ import torch
 
 from reference import Reference
 from skimrank import SkimrankError
-from skimrank_engine.pairs.corpus import Use
-from skimrank_engine.scoring.readout import Readout, Setting
+from skimrank_engine.pairs.corpus import owners_of
+from skimrank_engine.scoring.readout import FastSetting, Readout
 
 pytestmark = pytest.mark.vllm
 
@@ -27,7 +27,7 @@ def test_tensor_parallel_workers_load_their_own_heads_and_all_exit(share, docume
     for order in ("document-first", "query-first"):
         for each in (vllm, native):
             readouts, weights = each.engine.readouts, torch.linspace(-1, 1, 128).view(2, 64)
-            readouts.save(Readout(Setting(order, 3, 0.5), weights, 0.0, 0.0, readouts.fitted_on(None), 1.0, 0.0))
+            readouts.save(Readout(FastSetting(order, 3, 0.5), weights, 0.0, 0.0, readouts.fitted_on(None), 1.0, 0.0))
         assert_match(*(each.score(QUERY, documents[1:], mode="fast") for each in (vllm, native)))
     (engine,) = vllm.engine.backend.engines.values()
     processes = [psutil.Process(engine.process.pid), *psutil.Process(engine.process.pid).children(recursive=True)]
@@ -47,13 +47,13 @@ def test_a_failed_start_names_its_cause(load, on_cpu, capfd):
 
 def test_stock_vllm_on_cached_embeddings(qwen, load, on_cpu, documents, assert_match):
     engine, prompts = load().engine, []
-    prompt, image_token = engine.scorer.prompt(QUERY, None, None), engine.model.prompter.image_token
+    prompt, image_token = engine.router.whole(None).prompt(QUERY), engine.model.prompter.image_token
     for candidate in engine.corpus.inline(documents):
-        (window,) = candidate.outline.windows(prompt.room, False)
-        ids = [*prompt.head.tolist(), *window.ids.tolist(), *prompt.tail.tolist()]
+        (window,) = candidate.outline.split(prompt.room)
+        ids = [*prompt.head.ids.tolist(), *window.ids.tolist(), *prompt.tail.ids.tolist()]
         ids = [id_ for id_, before in zip(ids, [None, *ids], strict=False) if not id_ == before == image_token]
-        (entries,) = engine.encoder.features([Use(candidate, window)])
-        grids = [engine.corpus.windower.tiles(sheet)[1:] for sheet in window.sheets.values()]
+        (entries,) = engine.encoder.features([window], owners_of([candidate]))
+        grids = [engine.corpus.windower.tiles(sheet)[1:3] for sheet in window.sheets]
         prompts.append((ids, [(entry.values.clone(), *grid) for entry, grid in zip(entries, grids, strict=True)]))
     arguments = on_cpu | {"kv_cache_memory_bytes": 1 << 25}
     script = Path(__file__).with_name("stock.py")

@@ -27,7 +27,7 @@ class Session:
         assert options.work_dir
         self.options = options
         self.work_dir = options.work_dir
-        self.placement = choose_placement(options.device, options.dtype, fp8=False)
+        self.placement = choose_placement(options.device, options.dtype)
         if not self.placement.on_gpu and options.device is None:
             raise SkimrankError("torch finds no CUDA device; `--device cpu` checks what a CPU has")
         self.model = options.model or ("qwen3-vl-2b" if self.placement.on_gpu else "tiny")

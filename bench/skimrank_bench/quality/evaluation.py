@@ -86,7 +86,7 @@ def file_stem(name: str) -> str:
 def evaluate(name: str, protocol: Protocol, settings: Settings, output: Path) -> Evaluation:
     """Writes to the collection's own folder in `output`. Unless `settings` name a store, one is kept there too."""
     protocol.variants(settings)  # a bad setting is refused before the collection is read
-    placement = choose_placement(settings.device, settings.dtype, settings.fp8)
+    placement = choose_placement(settings.device, settings.dtype)
     task = load_task(name, protocol)
     folder = output / task.name
     tables = {measure: _Table(task, measure) for measure in protocol.preset.measures}
@@ -117,7 +117,7 @@ def evaluate(name: str, protocol: Protocol, settings: Settings, output: Path) ->
 def outcomes(task: Task, protocol: Protocol, settings: Settings, output: Path) -> Iterator[Outcome]:
     """The first stage's, then each system's."""
     variants = protocol.variants(replace(settings, store=settings.store or output / "store"))
-    placement = choose_placement(settings.device, settings.dtype, settings.fp8)
+    placement = choose_placement(settings.device, settings.dtype)
     with blame(folder := output / task.name, OSError):
         folder.mkdir(parents=True, exist_ok=True)
     has_text = any(item.text for item in task.items.values())

@@ -54,7 +54,7 @@ class Report:
 def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], object] = lambda _: None) -> Report:
     """`settings` say how the model is loaded. The model is the plan's, and the store is the benchmark's own."""
     quieten_transformers()
-    placement = choose_placement(settings.device, settings.dtype, fp8=False)
+    placement = choose_placement(settings.device, settings.dtype)
     plan, rows = plan.completed(placement.on_gpu), []
     ceilings: dict[str, float] = {}
     model, weights = str(plan.model), "random" if plan.random_weights else "real"

@@ -60,7 +60,7 @@ class CachedTransformers:
         features = []
         for number, (prompt, window, entries, _) in enumerate(pairs):
             head, tail = np.arange(len(prompt.head)), len(prompt.head) + window.span + np.arange(len(prompt.tail))
-            ids[number, : lengths[number]] = np.concatenate([prompt.head, window.ids, prompt.tail])
+            ids[number, : lengths[number]] = np.concatenate([prompt.head.ids, window.ids, prompt.tail.ids])
             positions[:, number, : lengths[number]] = np.concatenate(
                 [np.tile(head, (3, 1)), window.positions + len(head), np.tile(tail, (3, 1))], axis=1
             )

@@ -7,10 +7,10 @@ from typing import Any
 
 from skimrank import Reranker, Result
 from skimrank_engine.documents.source import Document
-from skimrank_engine.pairs.corpus import Use
+from skimrank_engine.pairs.corpus import owners_of
 from skimrank_engine.runtime.interface import Pair
-from skimrank_engine.scoring.readout import Readout
-from skimrank_engine.scoring.scorer import with_blank
+from skimrank_engine.scoring.routes import Route
+from skimrank_engine.scoring.scorer import request_work
 
 from ..flops import Cost
 from .plan import Plan
@@ -27,7 +27,11 @@ class Job:
             self.placement, self.profile, self.prompter = model.placement, model.profile, model.prompter
             self.windower = reranker.engine.corpus.windower
             self.warm_up, *self.timed = (
-                [pair for batch in pair_batches(reranker, request, None) for pair in batch]
+                [
+                    pair
+                    for batch in pair_batches(reranker, request, reranker.engine.router.whole(None))
+                    for pair in batch
+                ]
                 for request in (workload.warm_up, *workload.timed)
             )
             last = workload.timed[-1]
@@ -46,19 +50,13 @@ class Job:
         return Reranker(**vars(replace(self.workload.settings, **changes)))
 
 
-def pair_batches(reranker: Reranker, request: Request, readout: Readout | None) -> list[list[Pair]]:
+def pair_batches(reranker: Reranker, request: Request, route: Route) -> list[list[Pair]]:
     """As `rank` cuts them."""
     engine = reranker.engine
-    prompt = engine.scorer.prompt(request.query, None, readout)
-    room = engine.scorer.stable_room(prompt.room) if readout else prompt.room
-    uses = [
-        Use(candidate, window)
-        for candidate in engine.corpus.stored(request.ids)
-        for window in candidate.outline.windows(room, engine.model.profile.cuts)
-    ]
-    setting, instruction = (readout.setting, readout.instruction) if readout else (None, "")
-    work = engine.scorer.pair_batches(prompt, uses, setting, instruction, engine.batch_tokens)
-    return [pairs for pairs, _ in (with_blank(prompt, work) if readout and readout.blank_weight else work)]
+    prompt = route.prompt(request.query)
+    candidates = engine.corpus.stored(request.ids)
+    windows = [window for own in route.windows(prompt, candidates) for window in own]
+    return [work.pairs for work in request_work(route, prompt, windows, owners_of(candidates), engine.batch_tokens)]
 
 
 def pair_length(pair: Pair) -> int:

@@ -10,10 +10,10 @@ from skimrank import Reranker
 from skimrank_engine.base.extras import require
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.models.shape import DecoderShape
-from skimrank_engine.runtime.interface import Pair
-from skimrank_engine.runtime.native import Exit, NativeBackend
-from skimrank_engine.scoring.prefixes import kept_tokens
-from skimrank_engine.scoring.readout import Readout, Setting
+from skimrank_engine.runtime.interface import Exit, Pair
+from skimrank_engine.runtime.native import NativeBackend, Runner
+from skimrank_engine.scoring.readout import FastSetting
+from skimrank_engine.scoring.routes import Route
 from skimrank_engine.settings import Mode
 
 from .ceilings import has_fp8
@@ -49,13 +49,15 @@ def time_ours(job: Job, row: Row) -> None:
             return
         row.peak_bytes = peak()
         if mode != "cascade":
-            _time_forward(job, row, reranker, reranker.engine.readouts.require(None) if mode == "fast" else None)
+            router = reranker.engine.router
+            route = router.fast(reranker.engine.readouts.require(None)) if mode == "fast" else router.exact(None)
+            _time_forward(job, row, reranker, route)
 
 
-def fast_setting(job: Job) -> Setting:
+def fast_setting(job: Job) -> FastSetting:
     """Unless told: 16 layers of Qwen3-VL-2B's 28, and 12 of SmolVLM's 30."""
     depth = job.plan.depth or min(12 if job.profile.page.tile else 16, job.cost.shape.layers)
-    return Setting("document-first", depth, job.plan.keep)
+    return FastSetting("document-first", depth, job.plan.keep)
 
 
 def _calibrate(job: Job, changes: dict[str, Any]) -> None:
@@ -93,39 +95,43 @@ def stray_reads(reranker: Reranker, tier: str) -> str | None:
     return f"{elsewhere / hits.total():.0%} of the reads did not come from this tier" if elsewhere else None
 
 
-def _time_forward(job: Job, row: Row, reranker: Reranker, readout: Readout | None) -> None:
+def _time_forward(job: Job, row: Row, reranker: Reranker, route: Route) -> None:
     """Only on the nearest tier: the forward pass is the same wherever its inputs came from."""
     engine, pairs = reranker.engine, job.workload.pairs
-    ending, watch = cast(NativeBackend, engine.backend).exit(readout), Stopwatch(job.placement)
+    runner = cast(NativeBackend, engine.backend).runner(route.exit)
+    watch = Stopwatch(job.placement)
     flops = size = 0.0
     for request in job.workload.timed:
-        batches = pair_batches(reranker, request, readout)
+        batches = pair_batches(reranker, request, route)
         whole = [pair for batch in batches for pair in batch]
-        flops, size = flops + executed_flops(job.cost.shape, whole, readout), size + stored_bytes(whole)
+        flops, size = flops + executed_flops(job.cost.shape, whole, route.exit), size + stored_bytes(whole)
         if row.tier == job.plan.tiers[0]:
-            seconds = engine.scheduler.call(partial(_forward, ending, batches, watch))
+            seconds = engine.scheduler.call(partial(_forward, runner, batches, watch))
     if row.tier == job.plan.tiers[0]:
         row.set_forward(seconds, flops, pairs)
     row.stored_bytes = size / pairs
     row.read_gb_per_second = row.stored_bytes * (row.wall_pps or 0) / 1e9
 
 
-def _forward(ending: Exit, batches: Sequence[Sequence[Pair]], watch: Stopwatch) -> float:
+def _forward(runner: Runner, batches: Sequence[Sequence[Pair]], watch: Stopwatch) -> float:
     for batch in batches:
-        packed = ending.pack(batch)
+        packed = runner.pack(batch)
         with watch:
-            ending.forward(packed)
+            runner.forward(packed)
     return watch.seconds()
 
 
-def executed_flops(shape: DecoderShape, pairs: Sequence[Pair], readout: Readout | None) -> float:
-    """For one query. `exact` runs the prompt's head once; `fast` runs only the tails."""
-    head, tail = len(pairs[0].prompt.head), len(pairs[0].prompt.tail)
-    if readout:
-        depth, keep = readout.setting.depth, readout.setting.keep
-        return sum(shape.executed_flops(tail, head + kept_tokens(pair.window, keep), depth, tail) for pair in pairs)
-    own = sum(shape.executed_flops(len(pair.window.ids) + tail, head, shape.layers, 1) for pair in pairs)
-    return own + shape.executed_flops(head, 0, shape.layers, 0)
+def executed_flops(shape: DecoderShape, pairs: Sequence[Pair], exit_: Exit) -> float:
+    """For one query. Over prefixes only the tails run; otherwise the prompt's head runs once."""
+    prompt = pairs[0].prompt
+    head = len(prompt.head)
+    tail = len(prompt.tail) - prompt.lead
+    read = tail if exit_.pooled else 1
+    if exit_.prefixes:
+        before = [head + (pair.prefix.values.shape[2] if pair.prefix else 0) for pair in pairs]
+        return sum(shape.executed_flops(tail, tokens, exit_.depth, read) for tokens in before)
+    own = sum(shape.executed_flops(len(pair.window) + tail, head, exit_.depth, read) for pair in pairs)
+    return own + shape.executed_flops(head, 0, exit_.depth, 0)
 
 
 def _drop_page_cache(folder: Path) -> None:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from skimrank_engine.errors import SkimrankError
+from skimrank_engine.models.hub_client import load_pretrained
 
 from ..flops import Cost
 from ..text_models import TEXT_MODELS, TextModel
@@ -42,7 +43,7 @@ def time_text_peer(job: Job, row: Row) -> None:
 def _tokenised(job: Job, model: TextModel, requests: Sequence[Request]) -> list[list[Tensor]]:
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(model.hub_name, trust_remote_code=False)
+    tokenizer = load_pretrained(AutoTokenizer.from_pretrained, model.hub_name, trust_remote_code=False)
     texts = job.workload.documents
     return [
         [torch.tensor(tokenizer(query, texts[id_], verbose=False).input_ids) for id_ in ids] for query, ids in requests
@@ -74,7 +75,9 @@ class TextPeer:
             with placement.device:
                 backbone = AutoModel.from_config(AutoConfig.for_model(**model.config), dtype=placement.dtype)
         else:
-            backbone = AutoModel.from_pretrained(model.hub_name, dtype=placement.dtype, trust_remote_code=False)
+            backbone = load_pretrained(
+                AutoModel.from_pretrained, model.hub_name, dtype=placement.dtype, trust_remote_code=False
+            )
         self._backbone, config = backbone.to(placement.device).eval(), backbone.config
         config.use_cache = False
         self.cost = Cost(config.to_dict())

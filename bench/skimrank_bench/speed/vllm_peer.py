@@ -51,8 +51,8 @@ def _score_requests(
 
 def stock_prompt(job: Job, pair: Pair) -> Prompt:
     """vLLM expands an image's pad itself, so each run of pads becomes one."""
-    ids = np.concatenate([pair.prompt.head, pair.window.ids, pair.prompt.tail])
+    ids = np.concatenate([pair.prompt.head.ids, pair.window.ids, pair.prompt.tail.ids])
     pad = ids == job.prompter.image_token
-    sheets = zip(pair.features, pair.window.sheets.values(), strict=True)
-    images = [(entry.values, *job.windower.tiles(sheet)[1:]) for entry, sheet in sheets]
+    sheets = zip(pair.features, pair.window.sheets, strict=True)
+    images = [(entry.values, *job.windower.tiles(sheet)[1:3]) for entry, sheet in sheets]
     return ids[~(pad & np.roll(pad, 1))].tolist(), images

@@ -12,7 +12,7 @@ from .options import Encoding, Instruction, load, model_flags
 from .output import readable_bytes
 
 if TYPE_CHECKING:
-    from skimrank_engine.workflows.indexing import Estimate
+    from skimrank_engine.workflows.indexing.indexer import Estimate
 
 
 @model_flags()
@@ -21,6 +21,9 @@ def index(
     sources: Annotated[list[Path], typer.Argument(help="Files, folders, tables or BEIR folders.")],
     prefix: Annotated[str, typer.Option(help="Goes before every id: 2024 makes 2024/report.txt.")] = "",
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite other documents that have these ids.")] = False,
+    prefixes: Annotated[
+        bool, typer.Option("--prefixes", help="Also store exact mode's keys and values, which are large.")
+    ] = False,
     encoding: Encoding = "utf-8",
     id_column: IdColumn = None,
     title_column: TitleColumn = None,
@@ -48,6 +51,8 @@ def index(
         if not estimate.documents:
             raise SkimrankError(f"no documents in {listed([str(path) for path in sources])}")
         print(f"{estimate.documents:,} documents; the store will grow by about {readable_bytes(estimate.bytes)}")
+        if estimate.prefix_bytes:
+            print(f"prefixes take about {readable_bytes(estimate.prefix_bytes)} of that")
 
     def report(counts: IndexCounts) -> None:
         removed = f", {counts.removed:,} removed" if counts.removed else ""
@@ -56,7 +61,11 @@ def index(
 
     with load(settings) as reranker:
         try:
-            report(reranker.index(documents, instruction=instruction, replace=replace, on_estimate=announce))
+            report(
+                reranker.index(
+                    documents, instruction=instruction, replace=replace, prefixes=prefixes, on_estimate=announce
+                )
+            )
         except IndexingError as error:
             report(error.counts)
             raise

@@ -19,7 +19,7 @@ from .calls import Calls
 from .folder import by_shard
 
 if TYPE_CHECKING:
-    from skimrank_engine.workflows.indexing import Incoming
+    from skimrank_engine.workflows.indexing.surveying import Incoming
 
 _ITEM = pa.struct({"kind": pa.string(), "data": pa.large_binary()})
 _ORIGIN = pa.struct({"path": pa.binary(), "row": pa.string()})
@@ -39,7 +39,7 @@ def read_here(document: Document, otherwise: str, limits: Limits) -> Source:
 
 def survey_dataset(dataset: Any) -> tuple[int, list[tuple[str, Document]]]:
     """Only the ids and the first few documents come to the caller."""
-    from skimrank_engine.workflows.indexing import survey
+    from skimrank_engine.workflows.indexing.surveying import survey
 
     first = [row for table in _tables(dataset.limit(_SAMPLE)) for row in table.to_pylist()]
     if not first:
@@ -53,8 +53,7 @@ def survey_dataset(dataset: Any) -> tuple[int, list[tuple[str, Document]]]:
 def feed(
     documents: "Incoming",
     calls: Calls,
-    instruction: str | None,
-    replace: bool,
+    options: tuple[object, ...],
     limits: Limits,
     advance: Callable[[int], object],
 ) -> tuple[IndexCounts, dict[str, str]]:
@@ -66,7 +65,7 @@ def feed(
     for dataset in _datasets(documents, shards, limits, failures):
         outcomes = dataset.map_batches(
             _deliver,
-            fn_args=(calls, instruction, replace),
+            fn_args=(calls, options),
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.TaskPoolStrategy(size=min(max(shards, _LEAST_TASKS), _MOST_TASKS)),
@@ -120,13 +119,11 @@ def _documents(table: Any) -> Iterator[tuple[str, Document, Origin | None]]:
             yield row["id"], row["document"], None
 
 
-def _deliver(table: Any, calls: Calls, instruction: str | None, replace: bool) -> Iterator[Any]:
+def _deliver(table: Any, calls: Calls, options: tuple[object, ...]) -> Iterator[Any]:
     shards = len(calls.handles)
     for documents in batches(_documents(table), lambda _: 1, _DOCUMENTS_PER_CALL * shards):
         owned = by_shard((id_ for id_, _, _ in documents), shards)
-        arguments = {
-            shard: ([documents[n] for n in own], len(own), instruction, replace) for shard, own in owned.items()
-        }
+        arguments = {shard: ([documents[n] for n in own], len(own), *options) for shard, own in owned.items()}
         try:
             answers = calls.scatter("index", arguments)
         except SkimrankError as error:  # it ends the whole run

@@ -18,7 +18,8 @@ from skimrank_engine.errors import IndexingError, SkimrankError, readable_bytes
 from skimrank_engine.settings import DEFAULT_MODEL, Settings, check_range
 from skimrank_engine.store.counts import IndexCounts
 from skimrank_engine.workflows.calibration.calibrator import Calibration
-from skimrank_engine.workflows.indexing import Estimate, Incoming, Survey, index_files, survey
+from skimrank_engine.workflows.indexing.indexer import Estimate
+from skimrank_engine.workflows.indexing.surveying import Incoming, Survey, index_files, survey
 
 from ..containers import Pairs, as_queries
 from ..pending import Pending
@@ -80,17 +81,20 @@ class ClusterReranker(Reranker):
         *,
         instruction: str | None = None,
         replace: bool = False,
+        prefixes: bool = False,
         on_estimate: Callable[[Estimate], object] | None = None,
     ) -> IndexCounts:
         """As `Reranker.index`. It also takes a `ray.data.Dataset` with the columns `id` and `document`."""
         self._calls.require_open()
 
         def index(surveyed: Survey, incoming: Incoming) -> IndexCounts:
-            estimate = self._estimate(*surveyed, instruction)
+            estimate = self._estimate(*surveyed, instruction, prefixes)
             if on_estimate:
                 on_estimate(estimate)
             with progress_bar("indexing", estimate.documents, "documents", self._progress) as bar:
-                counts, failures = feed(incoming, self._calls, instruction, replace, self._limits, bar.update)
+                counts, failures = feed(
+                    incoming, self._calls, (instruction, prefixes, replace), self._limits, bar.update
+                )
             if failures:
                 raise IndexingError(failures, counts)
             return counts
@@ -123,13 +127,15 @@ class ClusterReranker(Reranker):
         self._calls.closed = True
         self._stack.close()
 
-    def _estimate(self, count: int, sample: list[tuple[str, Document]], instruction: str | None) -> Estimate:
+    def _estimate(
+        self, count: int, sample: list[tuple[str, Document]], instruction: str | None, prefixes: bool
+    ) -> Estimate:
         read: list[tuple[str, Document]] = []
         for id_, document in sample:
             with suppress(SkimrankError):  # it is reported when its turn comes
                 read.append((id_, read_here(document, repr(id_), self._limits)))
         arguments = {
-            shard: (round(count * len(own) / len(sample)), [read[n] for n in own], instruction)
+            shard: (round(count * len(own) / len(sample)), [read[n] for n in own], instruction, prefixes)
             for shard, own in by_shard((id_ for id_, _ in read), self._folder.shards).items()
         }
         size = sum(self._calls.scatter("estimate", arguments).values())

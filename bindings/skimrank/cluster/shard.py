@@ -17,10 +17,11 @@ from skimrank_engine.scoring.ranking import RankOptions
 from skimrank_engine.scoring.readout import Readout
 from skimrank_engine.scoring.results import Result
 from skimrank_engine.settings import Mode, Settings
+from skimrank_engine.store.budgets import default_host_bytes
 from skimrank_engine.store.counts import IndexCounts
-from skimrank_engine.store.tiers import default_host_bytes
 from skimrank_engine.workflows.calibration.calibrator import Calibration
-from skimrank_engine.workflows.indexing import Incoming, Indexer
+from skimrank_engine.workflows.indexing.indexer import Indexer
+from skimrank_engine.workflows.indexing.surveying import Incoming
 
 from ..pending import Pending
 from ..reranker import Reranker
@@ -63,14 +64,14 @@ class Shard:
         results = self.engine.rank(query, sources, ids, replace(options, mode=mode))
         return Scored(sorted(results, key=lambda result: result.index), before | self._basis(options))
 
-    def estimate(self, count: int, sample: list[tuple[str, Document]], instruction: str | None) -> int:
-        return Indexer(self.engine, instruction).estimate(count, sample).bytes
+    def estimate(self, count: int, sample: list[tuple[str, Document]], instruction: str | None, prefixes: bool) -> int:
+        return Indexer(self.engine, instruction, prefixes).estimate(count, sample).bytes
 
     def index(
-        self, documents: Incoming, count: int, instruction: str | None, replace: bool
+        self, documents: Incoming, count: int, instruction: str | None, prefixes: bool, replace: bool
     ) -> tuple[IndexCounts, dict[str, str]]:
         try:
-            return Indexer(self.engine, instruction).run(documents, count, replace), {}
+            return Indexer(self.engine, instruction, prefixes).run(documents, count, replace), {}
         except IndexingError as error:
             return error.counts, error.failures
 

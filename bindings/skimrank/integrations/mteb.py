@@ -29,7 +29,11 @@ class MtebReranker:
         self._rank = partial(reranker.rank, mode=mode, instruction=instruction)
         engine = reranker.engine
         readout = b"" if mode == "exact" else engine.readouts.require(instruction).to_bytes()
-        settings = engine.settings.max_length, engine.encoder.recipe, engine.readouts.fitted_on(instruction)
+        settings = (
+            engine.settings.max_length,
+            engine.model.identity.visual_tokens,
+            engine.readouts.fitted_on(instruction),
+        )
         self.mteb_model_meta = ModelMeta.create_empty(
             {
                 "name": f"skimrank/{Path(engine.settings.model).name}",

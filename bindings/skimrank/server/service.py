@@ -163,7 +163,7 @@ class Service:
         return self.engine.model.prompter.shortened(query, tokens)
 
     def _document_room(self, query: str, pair_tokens: int, options: RankOptions) -> int:
-        prompt = self.engine.scorer.prompt(query, options.instruction, None)
+        prompt = self.engine.router.whole(options.instruction).prompt(query)
         if (room := pair_tokens - len(prompt.head) - len(prompt.tail)) < 8:
             raise SkimrankError(f"truncate_prompt_tokens leaves no room: the prompt takes {pair_tokens - room} tokens")
         return min(room, options.max_document_tokens or room)

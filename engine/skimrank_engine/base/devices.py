@@ -1,7 +1,8 @@
 """Choosing where to compute, and in what precision."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -12,11 +13,21 @@ from ..settings import Dtype
 from .cuda import copy_streams, require_c_compiler
 
 
+class Download(NamedTuple):
+    copies: Sequence[torch.Tensor]
+    done: torch.cuda.Event | None
+
+    def wait(self) -> Sequence[torch.Tensor]:
+        """For these copies, and for nothing that was queued later."""
+        if self.done:
+            self.done.synchronize()
+        return self.copies
+
+
 @dataclass(frozen=True)
 class Placement:
     device: torch.device
     dtype: torch.dtype
-    fp8: bool = False  # for the decoder's products
 
     @property
     def on_gpu(self) -> bool:
@@ -38,26 +49,20 @@ class Placement:
         """From pinned memory the copy does not wait for the kernels that are already queued."""
         return tensor.pin_memory().to(self.device, non_blocking=True) if self.on_gpu else tensor
 
-    def download(self, tensors: Sequence[torch.Tensor]) -> Callable[[], Sequence[torch.Tensor]]:
-        """Queues copies to the host beside the next batch, and returns a function that waits for them alone."""
+    def download(self, tensors: Sequence[torch.Tensor]) -> Download:
+        """Queues copies to the host, which run beside the next batch."""
         if not self.on_gpu:
-            return lambda: tensors
+            return Download(tensors, None)
         stream = copy_streams(self.device).down
         stream.wait_stream(torch.cuda.current_stream(self.device))
-        with torch.cuda.stream(stream):
+        with torch.inference_mode(), torch.cuda.stream(stream):
             copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
-        for tensor in tensors:
-            tensor.record_stream(stream)  # its memory is not reused before it has been copied
-        done = stream.record_event()
-
-        def wait() -> Sequence[torch.Tensor]:
-            done.synchronize()
-            return copies
-
-        return wait
+            for tensor in tensors:
+                tensor.record_stream(stream)  # its memory is not reused before it has been copied
+        return Download(copies, stream.record_event())
 
 
-def choose_placement(device: str | None, dtype: Dtype | None, fp8: bool) -> Placement:
+def choose_placement(device: str | None, dtype: Dtype | None) -> Placement:
     with blame(f"device {device!r}", RuntimeError):
         chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if chosen.type == "cuda":
@@ -68,13 +73,7 @@ def choose_placement(device: str | None, dtype: Dtype | None, fp8: bool) -> Plac
             require_c_compiler()
     elif chosen.type != "cpu":
         raise SkimrankError(f"device {device!r}: only cpu and cuda are supported")
-    if (
-        fp8
-        and chosen.type == "cuda"
-        and (torch.cuda.get_device_capability(chosen) < (8, 9) or dtype not in (None, "bfloat16"))
-    ):
-        raise SkimrankError("fp8 needs an Ada, Hopper or later GPU, and dtype bfloat16")
-    return Placement(chosen, getattr(torch, dtype or ("bfloat16" if _multiplies_bfloat16(chosen) else "float32")), fp8)
+    return Placement(chosen, getattr(torch, dtype or ("bfloat16" if _multiplies_bfloat16(chosen) else "float32")))
 
 
 def _multiplies_bfloat16(device: torch.device) -> bool:

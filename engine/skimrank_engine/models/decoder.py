@@ -1,6 +1,6 @@
 """The one decoder, over a packed batch with no padding. Layers are loaded when a pass first needs them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from skimrank_kernels import ops_for
 from skimrank_kernels.sequences import Sequences
 
 from ..base.devices import Placement
+from ..base.numerics import Numerics
 from .checkpoint import Checkpoint
 from .description import Description
 from .layer import OUTPUT_HEAD, Layer, load_layer
@@ -33,7 +34,11 @@ class Batch:
 
 
 class Decoder:
-    def __init__(self, description: Description, checkpoint: Checkpoint, placement: Placement) -> None:
+    def __init__(
+        self, description: Description, checkpoint: Checkpoint, placement: Placement, numerics: Numerics
+    ) -> None:
+        self._numerics = numerics
+        self._fp8 = numerics.products == "fp8"
         self.description, self.shape, self.placement = description, description.decoder, placement
         self.ops, self._checkpoint = ops_for(placement.device, placement.dtype), checkpoint
         self._frequencies = torch.tensor(description.rotary.frequencies, dtype=torch.float32, device=placement.device)
@@ -53,55 +58,78 @@ class Decoder:
     def load(self, depth: int) -> None:
         while len(self.layers) < depth:
             self.layers.append(
-                load_layer(self.description, self._checkpoint, self.placement, self.ops, len(self.layers))
+                load_layer(
+                    self.description, self._checkpoint, self.placement, self._numerics, self.ops, len(self.layers)
+                )
             )
 
     def run(
-        self,
-        batch: Batch,
-        depth: int,
-        on_keys: Callable[[int, Tensor], None] | None = None,
-        on_state: Callable[[Tensor, Tensor], None] | None = None,
+        self, batch: Batch, depth: int, on_state: Callable[[Tensor, Tensor], None] | None = None
     ) -> tuple[Tensor, Tensor]:
         """The read rows after `depth` layers, as the residual stream and the last delta, not yet added to it.
 
-        `on_keys` sees each layer's keys and values; `on_state` sees what this would return at each depth.
+        `on_state` sees what this would return at each depth.
         """
         self.load(depth)
-        ops, shape, eps, fp8 = self.ops, self.shape, self.description.eps, self.placement.fp8
+        x, turns = self._embed(batch)
+        delta = None
+        for index in range(depth):
+            last = index == depth - 1
+            mixed = self._attend(batch, index, self._qkv(batch, index, x, delta, turns))
+            if last:
+                x, mixed = batch.read(x), batch.read(mixed)
+            delta = self._mlp(index, x, mixed)
+            if on_state:
+                on_state(*((x, delta) if last else (batch.read(x), batch.read(delta))))
+        assert delta is not None
+        return x, delta
+
+    def keys(self, batch: Batch, depth: int) -> Iterator[Tensor]:
+        """Each layer's keys and values, [tokens, 2 * kv_heads, head_dim]. The last layer goes no further."""
+        self.load(depth)
+        x, turns = self._embed(batch)
+        delta = None
+        for index in range(depth):
+            qkv = self._qkv(batch, index, x, delta, turns)
+            yield qkv[:, self.shape.heads :]
+            if index < depth - 1:
+                delta = self._mlp(index, x, self._attend(batch, index, qkv))
+
+    def _embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The residual stream, and each token's rotary cosines and sines."""
         x = self._embeddings.index_select(0, batch.ids).to(self.placement.residual_dtype)
         if batch.features is not None:
             x.index_copy_(0, batch.visual_rows, batch.features[0].to(x.dtype))
         angles = batch.positions.T.index_select(1, self._axes) * self._frequencies
-        turns = torch.cat([angles.cos(), angles.sin()], dim=1)
-        delta = None
-        for index, layer in enumerate(self.layers[:depth]):
-            last = index == depth - 1
-            qkv = layer.qkv(ops.add_norm(x, delta, layer.attention_norm, eps, fp8)).unflatten(1, (-1, shape.head_dim))
-            ops.rotary(qkv, turns, shape.kv_heads, layer.qk_norms, eps)
-            if batch.fresh:
-                batch.shared[index, : batch.fresh] = qkv[: batch.fresh, shape.heads :]
-            if on_keys:
-                on_keys(index, qkv[:, shape.heads :])
-            mixed = ops.attention(qkv, batch.sequences, shape.kv_heads, batch.shared[index], index)
-            if last:
-                x, mixed = batch.read(x), batch.read(mixed)
-            normed = ops.add_norm(x, self._project(layer, 0, mixed), layer.mlp_norm, eps, fp8)
-            delta = self._project(layer, 1, layer.gated(normed))
-            if on_state:
-                on_state(*((x, delta) if last else (batch.read(x), batch.read(delta))))
-            # DeepStack. Read rows are never visual, so the last layer has no use for it.
-            if not last and batch.features is not None and index + 1 < len(batch.features):
-                x.index_add_(0, batch.visual_rows, batch.features[index + 1].to(x.dtype))
-        assert delta is not None
-        return x, delta
+        return x, torch.cat([angles.cos(), angles.sin()], dim=1)
+
+    def _qkv(self, batch: Batch, index: int, x: Tensor, delta: Tensor | None, turns: Tensor) -> Tensor:
+        """Adds the last layer's `delta` to `x`. Returns [tokens, heads + 2 * kv_heads, head_dim]."""
+        layer, shape, eps = self.layers[index], self.shape, self.description.eps
+        if batch.features is not None and 0 < index < len(batch.features):  # DeepStack
+            x.index_add_(0, batch.visual_rows, batch.features[index].to(x.dtype))
+        normed = self.ops.add_norm(x, delta, layer.attention_norm, eps, self._fp8)
+        qkv: Tensor = layer.qkv(normed).unflatten(1, (-1, shape.head_dim))
+        self.ops.rotary(qkv, turns, shape.kv_heads, layer.qk_norms, eps)
+        if batch.fresh:
+            batch.shared[index, : batch.fresh] = qkv[: batch.fresh, shape.heads :]
+        return qkv
+
+    def _attend(self, batch: Batch, index: int, qkv: Tensor) -> Tensor:
+        return self.ops.attention(qkv, batch.sequences, self.shape.kv_heads, batch.shared[index], index)
+
+    def _mlp(self, index: int, x: Tensor, mixed: Tensor) -> Tensor:
+        """Adds the attention's output to `x`, and returns the MLP's."""
+        layer = self.layers[index]
+        normed = self.ops.add_norm(x, self._project(layer, 0, mixed), layer.mlp_norm, self.description.eps, self._fp8)
+        return self._project(layer, 1, layer.gated(normed))
 
     def _weight(self, name: str) -> Tensor:
         return self._checkpoint[f"{self.description.decoder_prefix}.{name}.weight"]
 
     def _project(self, layer: Layer, which: int, rows: Tensor) -> Tensor:
         """What the attention (0) or the MLP (1) adds to the residual stream."""
-        delta = (layer.out, layer.down)[which](self.ops.fp8(rows) if self.placement.fp8 else rows)
+        delta = (layer.out, layer.down)[which](self.ops.fp8(rows) if self._fp8 else rows)
         if layer.output_norms is not None:
             delta = self.ops.add_norm(delta, None, layer.output_norms[which], self.description.eps)
         return delta

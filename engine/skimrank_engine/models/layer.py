@@ -10,6 +10,7 @@ from skimrank_kernels import Ops
 from skimrank_kernels.linear import Projection, gated_linear, linear
 
 from ..base.devices import Placement
+from ..base.numerics import Numerics
 from .checkpoint import Checkpoint
 from .description import Description, LayerParts
 
@@ -54,8 +55,10 @@ def tensor_names(description: Description) -> Iterator[str]:
         yield OUTPUT_HEAD
 
 
-def load_layer(description: Description, checkpoint: Checkpoint, placement: Placement, ops: Ops, index: int) -> Layer:
-    prefix, fp8 = f"{description.decoder_prefix}.layers.{index}", placement.fp8
+def load_layer(
+    description: Description, checkpoint: Checkpoint, placement: Placement, numerics: Numerics, ops: Ops, index: int
+) -> Layer:
+    prefix, fp8 = f"{description.decoder_prefix}.layers.{index}", numerics.products == "fp8"
     tensors = {
         group: checkpoint.joined(f"{prefix}.{name}" for name in names).to(placement.dtype)
         for group, names in _groups(description.parts).items()

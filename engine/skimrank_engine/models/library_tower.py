@@ -10,7 +10,8 @@ from ..base.devices import Placement
 from ..errors import blame
 from .checkpoint import Checkpoint
 from .description import LibraryVision
-from .patches import Pixels, normalised, tile_grids
+from .patches import Pixels, tile_grids
+from .tower_input import normalised
 
 PREFIX = "model.visual."
 

@@ -3,33 +3,33 @@
 import json
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 
-import numpy as np
 from tokenizers import Tokenizer
-from torch import Tensor
-
-from skimrank_kernels.sequences import Ints
 
 from ..base.hashing import digest
 from ..documents.text import well_formed
 from ..errors import SkimrankError, blame
 from ..settings import Order
 from .profile import Profile
+from .segment import Segment, text_segment
 from .tokenising import PIECE, Tokens, tokenise
 
 _PLACEHOLDER = re.compile(r"\{(instruction|query)\}")
 # With less than this for the document, every document would score alike.
 _LEAST_ROOM = 16
 _LONGEST_TOKEN = 128  # characters
+# First characters of each kind, since a tokenizer may join one to the fixed words before it.
+_VARIED_QUERIES = ("a", "W", "1", " a", "\na", *"\"'([{$#*-./<?:")
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Prompt:
-    head: Ints  # before the document, and the same for every candidate
-    tail: Ints  # after it
+    head: Segment  # before the document, and the same for every candidate
+    tail: Segment  # after it
     room: int  # tokens left for the document
     adapter: str | None = None  # one of the named adapters, in place of the model's own
-    head_kv: Tensor | None = None  # [layers, head, 2 * kv_heads, head_dim], once a batch has computed it
+    lead: int = 0  # how many of the tail's first tokens a prefix holds
 
 
 class Prompter:
@@ -49,8 +49,10 @@ class Prompter:
             raise SkimrankError(f"{profile.files.name}: the tokenizer lacks the answer or image tokens of its family")
         self.yes, self.no = (ids[0] for ids in answers)
 
-    def encode(self, text: str) -> list[int]:
-        ids: list[int] = self.tokenise(text)[0].ids.tolist()
+    def encode(self, text: str, most: int | None = None) -> list[int]:
+        if len(text) <= PIECE:  # as every query is
+            return self._tokenizer.encode(text, add_special_tokens=False).ids
+        ids: list[int] = self.tokenise(text, most)[0].ids.tolist()
         return ids
 
     def tokenise(self, text: str, most: int | None = None) -> tuple[Tokens, bool]:
@@ -64,21 +66,27 @@ class Prompter:
 
     def fill(self, template: str, most: int | None = None, **values: str) -> list[int]:
         """With more than `most` ids, some may be missing."""
-        ids = []
+        ids: list[int] = []
         for index, piece in enumerate(self._control_pattern.split(template)):
             if index % 2:
                 ids.append(self._control[piece])
             elif piece:
                 text = _PLACEHOLDER.sub(lambda match: well_formed(values[match[1]]), piece)
-                ids += self.tokenise(text, most)[0].ids.tolist()
+                ids += self.encode(text, most)
         return ids
 
-    def head(self, instruction: str | None) -> Ints:
+    def head(self, instruction: str | None) -> Segment:
         """What precedes the document when it comes first. It does not depend on the query."""
         template = self.style.frames["document-first"][0]
-        return np.array(self.fill(template, instruction=instruction or self.style.instruction), np.int64)
+        return text_segment(self.fill(template, instruction=instruction or self.style.instruction))
 
-    def prompt(self, query: str, instruction: str | None, order: Order) -> Prompt:
+    def lead(self, instruction: str | None) -> Segment:
+        """The tokens between a document that comes first and the query, as far as no query is likely to change them."""
+        tails = [self.prompt(query, instruction, "document-first").tail.ids.tolist() for query in _VARIED_QUERIES]
+        alike = takewhile(lambda ids: len(set(ids)) == 1, zip(*tails, strict=False))
+        return text_segment([ids[0] for ids in alike])
+
+    def prompt(self, query: str, instruction: str | None, order: Order, adapter: str | None = None) -> Prompt:
         if not isinstance(query, str) or not query.strip():
             raise SkimrankError("the query must be a str, and not blank")
         instruction = instruction or self.style.instruction
@@ -94,4 +102,4 @@ class Prompter:
         head, tail = (self.fill(side, pair, instruction=instruction, query=query) for side in self.style.frames[order])
         if (used := len(head) + len(tail)) > limit:
             raise SkimrankError(too_long if used > pair else f"{too_long}, and it takes {used:,}")
-        return Prompt(np.array(head, np.int64), np.array(tail, np.int64), pair - used)
+        return Prompt(text_segment(head), text_segment(tail), pair - used, adapter)

@@ -17,7 +17,8 @@ from skimrank_kernels.sequences import Sequences, choose_tiling, tile_table
 from ..base.devices import Placement
 from .checkpoint import Checkpoint
 from .description import Merger, VisionSpec, frequencies
-from .patches import Pixels, normalised, tile_grids
+from .patches import Pixels, tile_grids
+from .tower_input import normalised
 
 
 def tensor_names(spec: VisionSpec) -> Iterator[str]:

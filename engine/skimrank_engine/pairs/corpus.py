@@ -1,10 +1,10 @@
 """From ids and inline documents to candidates whose windows are known."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import TypeAlias
 
-from ..base.hashing import digest
 from ..base.lru import Lru
 from ..documents.plan import Plan, plan_document
 from ..documents.source import Document, Limits, Source, document_name, read_source
@@ -14,64 +14,38 @@ from ..models.model import Model
 from ..store.store import Store
 from .allowance import Allowance
 from .layout import Layout
-from .windows import Window, Windower
-
-_OUTLINE_CACHE_BYTES = 256 << 20
-_BYTES_PER_TOKEN = 64  # in a layout and in its windows
-_BYTES_PER_OUTLINE = 4096
-# Few, so that a request for a thousand stored books is refused before they are all in memory.
-_LAYOUTS_AT_ONCE = 8
-
-
-class Outline:
-    """A source's layout, with its windows kept because a query's hot path asks for them again and again."""
-
-    def __init__(self, source: str, layout: Layout, windower: Windower) -> None:
-        self.source, self.layout, self._windower = source, layout, windower
-        self.length = windower.length(layout.sections)
-        self.pages = sum(len(section.sheets) for section in layout.sections)
-        self._longest = max(windower.length([section]) for section in layout.sections)
-        self._last: tuple[tuple[int, bool], list[Window]] = (0, False), []
-
-    def charge(self, allowance: Allowance, cut: int | None) -> None:
-        """Tokens past a cut are free."""
-        allowance.spend(self.pages, min(self.length, cut or self.length))
-
-    def windows(self, room: int, cut: bool) -> list[Window]:
-        room = min(room, self.length if cut else self._longest)
-        asked, windows = self._last
-        if asked != (room, cut):
-            windower, source = self._windower, self.source
-            windows = (
-                [windower.cut(source, self.layout.sections, room)] if cut else windower.split(source, self.layout, room)
-            )
-            self._last = (room, cut), windows
-        return windows
+from .outline import Outline
+from .windows import Windower
 
 
 @dataclass(slots=True)
 class Candidate:
-    name: str  # for error messages
     outline: Outline
     id: str | None = None
     source: Source | None = None  # None where it is in the store
+    given_name: str | None = None
+
+    @property
+    def name(self) -> str:
+        """For error messages."""
+        return self.given_name or repr(self.id)
 
 
-class Use(NamedTuple):
-    candidate: Candidate
-    window: Window
+# The candidate that each window comes from, by its source.
+Owners: TypeAlias = Mapping[str, Candidate]
+
+
+def owners_of(candidates: Iterable[Candidate]) -> Owners:
+    return {candidate.outline.source: candidate for candidate in candidates}
 
 
 class Corpus:
     def __init__(self, model: Model, store: Store, limits: Limits, cache_bytes: int) -> None:
-        self._model, self.store, self.limits = model, store, limits
-        profile, style = model.profile, model.prompter.style
-        self.windower = Windower(profile, model.prompter)
-        borders = style.before_text, style.after_text, style.empty
-        page = {name: value and float(value) for name, value in asdict(profile.page).items()}
-        self.recipe = digest(page, profile.text_as, model.prompter.fingerprint, borders)
-        self.cache_bytes = min(cache_bytes, _OUTLINE_CACHE_BYTES)
-        self._outlines: Lru[Outline] = Lru(self.cache_bytes)
+        self._model = model
+        self.store = store
+        self.limits = limits
+        self.windower = Windower(model.profile, model.prompter)
+        self._outlines: Lru[Outline] = Lru(cache_bytes)
 
     def inline(
         self, documents: Sequence[Document], allowance: Allowance | None = None, cut: int | None = None
@@ -91,7 +65,7 @@ class Corpus:
         source = read_source(document, name, self.limits)
         outline = self._outline(source, name, min(allowance.tokens_left, cut or allowance.tokens_left))
         outline.charge(allowance, cut)
-        return Candidate(name, outline, None, source)
+        return Candidate(outline, None, source, name)
 
     def outlines(
         self, sources: Sequence[Source], bulk: bool, most_tokens: int | None = None
@@ -107,21 +81,12 @@ class Corpus:
     def stored(self, ids: Sequence[str], allowance: Allowance | None = None, cut: int | None = None) -> list[Candidate]:
         sources = self.store.sources_of(ids)
         outlines = self._outlines.get(sources)
-        planned_again = []
-        candidates = []
-        for position, (id_, source) in enumerate(zip(ids, sources, strict=True)):
-            name = repr(id_)
-            if source not in outlines:
-                outlines |= self._known(sources[position : position + _LAYOUTS_AT_ONCE])
-            if source not in outlines:  # indexed under other settings, or with other fonts installed
-                outlines[source] = self._outline(self.stored_source(source, name), name)
-                planned_again.append(source)
-            if allowance:
-                outlines[source].charge(allowance, cut)
-            candidates.append(Candidate(name, outlines[source], id_))
-        if planned_again:
-            layouts = [(source, outlines[source].layout.to_json()) for source in planned_again]
-            self.store.catalogue.cache_layouts(self.recipe, layouts)
+        if len(outlines) < len(sources):
+            self._add_stored(outlines, sources, ids, copy(allowance), cut)
+        candidates = [Candidate(outlines[source], id_) for id_, source in zip(ids, sources, strict=True)]
+        if allowance:
+            for candidate in candidates:
+                candidate.outline.charge(allowance, cut)
         return candidates
 
     def source_of(self, candidate: Candidate) -> Source:
@@ -135,13 +100,40 @@ class Corpus:
     def forget(self, sources: Collection[str]) -> None:
         self._outlines.drop(lambda outline: outline.source in sources)
 
+    def _add_stored(
+        self,
+        outlines: dict[str, Outline],
+        sources: Sequence[str],
+        ids: Sequence[str],
+        allowance: Allowance | None,
+        cut: int | None,
+    ) -> None:
+        """Those that are not in memory. They are unpacked in turn, so the allowance ends a huge request early."""
+        missing = {source: id_ for source, id_ in zip(sources, ids, strict=True) if source not in outlines}
+        planned_again = []
+        for source, data in self.store.catalogue.layouts(list(missing), self._model.identity.layouts):
+            if not (outline := self._from_stored(source, data)):  # indexed under other settings, or with other fonts
+                name = repr(missing[source])
+                outline = self._outline(self.stored_source(source, name), name)
+                planned_again.append((source, outline.layout.to_json()))
+            outlines[source] = outline
+            if allowance:
+                outline.charge(allowance, cut)
+        if planned_again:
+            self.store.catalogue.cache_layouts(self._model.identity.layouts, planned_again)
+
     def _known(self, sources: Sequence[str]) -> dict[str, Outline]:
         outlines = self._outlines.get(sources)
         missing = [source for source in sources if source not in outlines]
-        for source, data in self.store.catalogue.layouts(missing, self.recipe).items():
-            if (layout := Layout.from_json(data)).is_current:
-                outlines[source] = self._remember(source, layout)
+        for source, data in self.store.catalogue.layouts(missing, self._model.identity.layouts):
+            if outline := self._from_stored(source, data):
+                outlines[source] = outline
         return outlines
+
+    def _from_stored(self, source: str, data: bytes | None) -> Outline | None:
+        if data is None or not (layout := Layout.from_json(data)).is_current:
+            return None
+        return self._remember(source, layout)
 
     def _tokenised(self, source: str, plan: Plan, most_tokens: int | None) -> Outline | SkimrankError:
         try:
@@ -158,5 +150,5 @@ class Corpus:
     def _remember(self, source: str, layout: Layout) -> Outline:
         outline = Outline(source, layout, self.windower)
         if layout.is_whole:
-            self._outlines.put(source, outline, _BYTES_PER_OUTLINE + outline.length * _BYTES_PER_TOKEN)
+            self._outlines.put(source, outline, outline.bytes)
         return outline

@@ -1,25 +1,26 @@
-"""The stretches of a document that are each scored as one pair: a page, a window, or the whole of it."""
+"""The stretches of a document that are each scored as one pair: a page, a part of a long text, or the whole of it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from skimrank_kernels.sequences import Ints
 
-from ..base.hashing import digest
 from ..base.streams import batches
-from ..documents.geometry import Box
+from ..documents.geometry import Box, PageFormat, Size
 from ..documents.plan import Sheet
 from ..models.profile import Profile
 from ..models.prompts import Prompter
-from ..models.tokenising import Int32s
+from ..models.segment import NO_CELLS, Segment, content_key, text_positions, text_segment
 from .layout import NO_TOKENS, Layout, Section
 
 # So that a sentence on the boundary of two windows of tokens is whole in one of them.
 OVERLAP = 64
+_BLANK = -1  # in a template, where a document's own text goes
 
 
 class Place(NamedTuple):
@@ -30,139 +31,184 @@ class Place(NamedTuple):
     box: Box | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Window:
-    source: str
-    ids: Ints  # [tokens]
-    positions: Ints  # [3, tokens], from 0
-    span: int  # the position of whatever follows
-    sheets: dict[str, Sheet]  # by key, in order
-    cells: Ints  # [2, visual tokens]: each one's row and column in its image
-    picks: Ints | None  # which of the sheets' visual tokens these are; None is all
-    place: Place
-    truncated: bool
-
-    @cached_property
-    def key(self) -> str:
-        return digest(self.source, self.ids.tobytes(), self.positions.tobytes(), list(self.sheets))
+@dataclass(eq=False, slots=True)
+class Window(Segment):
+    place: Place = Place()  # noqa: RUF009 - it is a tuple
+    truncated: bool = False
+    template: Segment | None = None  # whose arrays it shares; held so that later windows of this shape find it
 
     def subset(self, rows: Ints, visual: Ints) -> "Window":
         """Only these rows, at their old positions. `visual` numbers those that are visual among the visual tokens."""
         return replace(
-            self, ids=self.ids[rows], positions=self.positions[:, rows], cells=self.cells[:, visual], picks=visual
+            self,
+            key=content_key(self.key.encode() + rows.tobytes()),
+            ids=self.ids[rows],
+            positions=self.positions[:, rows],
+            cells=self.cells[:, visual],
+            picks=visual,
         )
 
 
-_NONE = np.zeros(0, np.int64)
-NO_DOCUMENT = Window("", _NONE, _NONE.reshape(3, 0), 0, {}, _NONE.reshape(2, 0), None, Place(), False)
+NO_DOCUMENT = Window("", np.zeros(0, np.int64), text_positions(0), 0, NO_CELLS)
+
+
+class Tiles(NamedTuple):
+    """The images that the model sees a sheet as."""
+
+    images: int
+    rows: int  # of visual tokens in each
+    columns: int
+    tokens: int  # visual ones, in all
+
+
+# A run of a window: its tokens, and its columns if it is an image or else 0.
+_Run = tuple[int, int]
 
 
 class Windower:
     def __init__(self, profile: Profile, prompter: Prompter) -> None:
-        self._page, self._grid_positions, self._prompter = profile.page, profile.description.grid_positions, prompter
-        style = prompter.style
-        borders = style.before_image, style.before_text, style.after_text
-        self._before_image, self._before_text, self._after_text = map(prompter.encode, borders)
+        self._grid_positions = profile.description.grid_positions
+        self._prompter = prompter
+        self._before_image = prompter.encode(prompter.style.before_image)
+        self._before_text = prompter.encode(prompter.style.before_text)
+        self._after_text = prompter.encode(prompter.style.after_text)
         self._markers = len(prompter.image_open) + len(prompter.image_close)
+        self._tiles = lru_cache(4096)(lambda width, height: _tiles((width, height), profile.page))
+        self._templates: WeakValueDictionary[tuple[_Run, ...], Segment] = WeakValueDictionary()
 
-    def tiles(self, sheet: Sheet) -> tuple[int, int, int]:
-        """How many images the model sees the sheet as, and the rows and columns of visual tokens in each."""
-        (width, height), cell, tile = self._page.canvas(sheet.size), self._page.cell, self._page.tile
-        return (width * height // tile**2, tile // cell, tile // cell) if tile else (1, height // cell, width // cell)
+    def tiles(self, sheet: Sheet) -> Tiles:
+        return self._tiles(sheet.width, sheet.height)
 
-    def visual_tokens(self, sheet: Sheet) -> int:
-        count, rows, columns = self.tiles(sheet)
-        return count * rows * columns
+    def lead(self, section: Section) -> int:
+        """The tokens that open a window which starts with this section."""
+        return len(self._before_image) if section.sheets else 0
 
-    def length(self, sections: Sequence[Section]) -> int:
-        lead = len(self._before_image) if sections[0].sheets else 0
-        return lead + sum(len(section.ids) + sum(map(self._sheet_length, section.sheets)) for section in sections)
+    def length(self, section: Section) -> int:
+        """Without its lead."""
+        return len(section.ids) + sum(map(self._sheet_length, section.sheets))
 
     def split(self, source: str, layout: Layout, room: int) -> list[Window]:
-        sections = [piece for section in layout.sections for piece in self._pieces(section, room)]
-        return [self.cut(source, [section], room) for section in sections]
+        return [self.cut(source, [piece], room) for section in layout.sections for piece in self._pieces(section, room)]
 
     def cut(self, source: str, sections: Sequence[Section], room: int) -> Window:
         """The sections end to end, as far as they fit."""
-        prompter, built = self._prompter, _Builder(self._grid_positions)
-        sheets: dict[str, Sheet] = {}
         first = sections[0]
-        place = Place(first.item, first.page, box=first.sheets[0].box if first.sheets else None)
+        left = room - self.lead(first)
+        runs: list[_Run] = []
+        sheets: list[Sheet] = []
+        texts = []
+        characters: list[int | None] = []  # where each piece of text starts and ends
         offered = 0
-        if first.sheets:
-            built.add_text(self._before_image)
+        truncated = False
         for section in sections:
             for sheet in section.sheets:
-                count, rows, columns = self.tiles(sheet)
-                if room - built.length <= self._markers:
-                    room = built.length
+                if left <= self._markers:
+                    left = 0
+                    truncated = True
                     break
-                sheets[sheet.key(source)], offered = sheet, offered + count * rows * columns
-                place = place if sheet.start is None else _extended(place, sheet.start, sheet.end)
-                for _ in range(count):
-                    if (tokens := min(rows * columns, room - built.length - self._markers)) > 0:
-                        built.add_text(prompter.image_open)
-                        built.add_image(prompter.image_token, tokens, columns)
-                        built.add_text(prompter.image_close)
-            if len(ids := section.ids[: room - built.length]):
-                built.add_text(ids)
-                place = _extended(place, section.starts.item(0), section.starts.item(len(ids)))
-        cells = np.concatenate([NO_DOCUMENT.cells, *built.cells], axis=1)
-        picks = np.arange(cells.shape[1]) if cells.shape[1] < offered else None
-        all_ids = np.concatenate([_NONE, *built.ids])
-        positions = np.concatenate([NO_DOCUMENT.positions, *built.positions], axis=1)
-        truncated = built.length < self.length(sections)
-        return Window(source, all_ids, positions, built.next, sheets, cells, picks, place, truncated)
+                tiles = self.tiles(sheet)
+                sheets.append(sheet)
+                offered += tiles.tokens
+                if sheet.start is not None:
+                    characters += sheet.start, sheet.end
+                for _ in range(tiles.images):
+                    if (tokens := min(tiles.rows * tiles.columns, left - self._markers)) > 0:
+                        runs.append((tokens, tiles.columns))
+                        left -= tokens + self._markers
+            taken = min(len(section.ids), left)
+            truncated |= taken < len(section.ids)
+            if taken:
+                runs.append((taken, 0))
+                texts.append(section.ids[:taken])
+                characters += section.starts.item(0), section.starts.item(taken)
+                left -= taken
+
+        start, end = (characters[0], characters[-1]) if characters else (None, None)
+        place = Place(first.item, first.page, start, end, sheets[0].box if len(sheets) == 1 else None)
+        template = self._template(tuple(runs)) if sheets else text_segment(np.concatenate([NO_TOKENS, *texts]))
+        ids = template.ids
+        content = f"{source}{sheets}{template.key}".encode()
+        if sheets and texts:
+            ids = ids.copy()
+            ids[ids == _BLANK] = np.concatenate(texts)
+            content += ids.tobytes()
+        visual = template.cells.shape[1]
+        return Window(
+            content_key(content),
+            ids,
+            template.positions,
+            template.span,
+            template.cells,
+            source,
+            tuple(sheets),
+            np.arange(visual) if visual < offered else None,
+            place,
+            truncated or visual < offered,
+            template if sheets else None,
+        )
+
+    def _template(self, runs: tuple[_Run, ...]) -> Segment:
+        """Most pages and passages come in a few shapes, so their windows share one set of arrays."""
+        if (template := self._templates.get(runs)) is None:
+            template = self._templates[runs] = self._build_template(runs)
+        return template
+
+    def _build_template(self, runs: Sequence[_Run]) -> Segment:
+        prompter = self._prompter
+        ids: list[int] = []
+        positions: list[Ints] = []
+        cells = [NO_CELLS]
+        span = 0
+
+        def add(more: list[int], own_positions: Ints) -> None:
+            nonlocal span
+            ids.extend(more)
+            positions.append(own_positions + span)
+            span += int(own_positions.max(initial=-1)) + 1
+
+        def add_text(more: list[int]) -> None:
+            add(more, text_positions(len(more)))
+
+        add_text(self._before_image)
+        for tokens, columns in runs:
+            if not columns:
+                add_text([_BLANK] * tokens)
+                continue
+            cells.append(np.array(np.divmod(np.arange(tokens), columns)))
+            on_grid = np.pad(cells[-1], ((1, 0), (0, 0)))  # time, row, column
+            add_text(prompter.image_open)
+            add([prompter.image_token] * tokens, on_grid if self._grid_positions else text_positions(tokens))
+            add_text(prompter.image_close)
+        all_ids = np.array(ids, np.int64)
+        all_positions = np.hstack(positions)
+        key = content_key(all_ids.tobytes() + all_positions.tobytes())
+        return Segment(key, all_ids, all_positions, span, np.hstack(cells))
 
     def _sheet_length(self, sheet: Sheet) -> int:
-        return self.visual_tokens(sheet) + self.tiles(sheet)[0] * self._markers
+        tiles = self.tiles(sheet)
+        return tiles.tokens + tiles.images * self._markers
 
     def _pieces(self, section: Section, room: int) -> Iterator[Section]:
-        if self.length([section]) <= room:
+        if self.lead(section) + self.length(section) <= room:
             yield section
             return
         for sheets in batches(section.sheets, self._sheet_length, room - len(self._before_image)):
-            yield Section(
-                sheets, NO_TOKENS, NO_TOKENS, sheets[0].item if sheets[0].start is None else None, section.page
-            )
+            item = sheets[0].item if sheets[0].start is None else None
+            yield Section(sheets, NO_TOKENS, NO_TOKENS, item, section.page)
         size = room - len(self._before_text) - len(self._after_text)
         for first in range(0, max(len(section.ids) - OVERLAP, min(len(section.ids), 1)), size - OVERLAP):
-            ids, starts = section.ids[first : first + size], section.starts[first : first + size + 1]
+            ids = section.ids[first : first + size]
+            starts = section.starts[first : first + size + 1]
             lead = self._before_text if first or section.sheets else []
             trail = self._after_text if first + size < len(section.ids) else []
             bordered = np.concatenate([np.array(lead, np.int32), ids, np.array(trail, np.int32)])
             yield Section([], bordered, np.pad(starts, (len(lead), len(trail)), "edge"), None, None)
 
 
-def _extended(place: Place, start: int, end: int | None) -> Place:
-    return place._replace(start=start if place.start is None else place.start, end=end)
-
-
-class _Builder:
-    def __init__(self, grid_positions: bool) -> None:
-        self._grid_positions = grid_positions
-        self.ids: list[Ints] = []
-        self.positions: list[Ints] = []
-        self.cells: list[Ints] = []
-        self.length = 0
-        self.next = 0  # position
-
-    def add_text(self, ids: list[int] | Int32s) -> None:
-        self._add_ids(ids)
-        self.positions.append(np.arange(self.next, self.next + len(ids))[None].repeat(3, axis=0))
-        self.next += len(ids)
-
-    def add_image(self, token: int, count: int, columns: int) -> None:
-        cells = np.array(np.divmod(np.arange(count), columns))
-        self.cells.append(cells)
-        ids = np.full(count, token, np.int32)
-        if not self._grid_positions:
-            self.add_text(ids)
-            return
-        self._add_ids(ids)
-        self.positions.append(np.concatenate([0 * cells[:1], cells]) + self.next)
-        self.next += int(cells.max()) + 1
-
-    def _add_ids(self, ids: list[int] | Int32s) -> None:
-        self.ids.append(np.asarray(ids, np.int64))
-        self.length += len(ids)
+def _tiles(size: Size, page_format: PageFormat) -> Tiles:
+    width, height = page_format.canvas(size)
+    cell, tile = page_format.cell, page_format.tile
+    tokens = width * height // cell**2
+    if tile:
+        return Tiles(width * height // tile**2, tile // cell, tile // cell, tokens)
+    return Tiles(1, height // cell, width // cell, tokens)

@@ -1,14 +1,14 @@
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from skimrank_kernels.sequences import Ints
+from torch import Tensor
 
 from ..models.model import Model
 from ..models.prompts import Prompt
+from ..models.segment import Segment, text_segment
 from ..pairs.windows import NO_DOCUMENT, Window
-from ..scoring.readout import Readout
+from ..settings import Form, Mode
 from ..store.entry import Entry
 from .scheduler import Stage
 
@@ -19,22 +19,34 @@ class Pair(NamedTuple):
     prompt: Prompt
     window: Window
     features: Sequence[Entry] = ()  # one for each of the window's sheets
-    prefix: Entry | None = None  # stands for the window under a document-first readout
+    prefix: Entry | None = None  # stands for the window, and for the prompt's lead
 
 
-def filler(model: Model, head: Ints, length: int) -> Pair:
-    return Pair(Prompt(head, np.full(length, model.prompter.yes), 0), NO_DOCUMENT)
+@dataclass(frozen=True, eq=False)
+class Exit:
+    """Where the decoder stops, and how its states there become a margin."""
+
+    mode: Mode
+    depth: int
+    weights: Tensor  # float32 [2, hidden]: for the tail's last state, and for the mean of its states
+    pooled: bool  # if not, the second row is zero
+    prefixes: Form | None = None  # what pairs bring in place of their windows, if anything
+    head: Segment | None = None  # that all those prefixes follow
 
 
-def fillers(model: Model, head: Ints) -> list[Pair]:
+def filler(model: Model, head: Segment, length: int) -> Pair:
+    return Pair(Prompt(head, text_segment([model.prompter.yes] * length), 0), NO_DOCUMENT)
+
+
+def fillers(model: Model, head: Segment) -> list[Pair]:
     return [filler(model, head, length) for length in model.warm_up_lengths]
 
 
 class Backend(Protocol):
-    def stage(self, readout: Readout | None) -> Stage[Pair, float]:
-        """What gives each pair's margin: the model's own, or the readout's before its offset."""
+    def stage(self, exit_: Exit) -> Stage[Pair, float]:
+        """What gives each pair's margin."""
 
-    def warm_up(self, readout: Readout | None) -> None:
+    def warm_up(self, exit_: Exit) -> None:
         """Loads and compiles what `stage` will need. It is called on the scheduler's thread."""
 
     def close(self) -> None: ...

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 from torch import Tensor
 
@@ -9,79 +10,77 @@ from skimrank_kernels import TRITON
 
 from ..models.decoder import Batch
 from ..models.model import Model
-from ..scoring.readout import Readout
+from ..models.segment import Segment
 from ..store.tiers import Tiers
 from .graphs import BUCKETS, Graphs
-from .interface import Pair, filler, fillers
-from .packing import Packed, pack
+from .interface import Exit, Pair, fillers
+from .packing import Packed, pack, run_head
 from .scheduler import Stage
 
 
 class NativeBackend:
     def __init__(self, model: Model, tiers: Tiers, budget: int) -> None:
-        self.exit = lru_cache(8)(lambda readout: Exit(model, tiers, readout, budget))
+        self.runner = lru_cache(8)(lambda exit_: Runner(model, tiers, exit_, budget))
 
-    def stage(self, readout: Readout | None) -> Stage[Pair, float]:
-        return self.exit(readout).stage
+    def stage(self, exit_: Exit) -> Stage[Pair, float]:
+        return self.runner(exit_).stage
 
-    def warm_up(self, readout: Readout | None) -> None:
-        self.exit(readout).warm_up()
+    def warm_up(self, exit_: Exit) -> None:
+        self.runner(exit_).warm_up()
 
     def close(self) -> None:
-        self.exit.cache_clear()
+        self.runner.cache_clear()
 
 
-class Exit:
-    """One way to end the decoder: the model's own margin after every layer, or a readout after a few."""
+class Runner:
+    """Runs batches as far as one exit."""
 
-    def __init__(self, model: Model, tiers: Tiers, readout: Readout | None, budget: int) -> None:
-        self._model, self._tiers, decoder = model, tiers, model.decoder
-        self._depth = readout.setting.depth if readout else decoder.shape.layers
-        self._stored = readout is not None and readout.setting.uses_prefix
-        self._pooled = readout is not None
-        weights = readout.weights if readout else decoder.margin_weights(model.prompter.yes, model.prompter.no)
-        self._weights = weights.to(model.placement.device)
-        # Under a document-first readout every prompt has this head. It is held here once, and in no prefix.
-        self._head = model.prompter.head(readout.instruction if readout else None)
-        self._head_kv: Tensor | None = None
-        self._graphs = Graphs(self._run, model.placement.device) if self._stored and self._can_capture() else None
-        self.stage = Stage("fast" if readout else "exact", budget, self._launch)
+    def __init__(self, model: Model, tiers: Tiers, exit_: Exit, budget: int) -> None:
+        self._model = model
+        self._tiers = tiers
+        self._exit = exit_
+        self._weights = exit_.weights.to(model.placement.device)
+        # They last as long as the head does: a request's own goes with the request.
+        self._head_states: WeakKeyDictionary[Segment, Tensor] = WeakKeyDictionary()
+        captures = exit_.prefixes and model.placement.on_gpu and model.decoder.ops is TRITON
+        self._graphs = Graphs(self._run, model.placement.device) if captures else None
+        self.stage = Stage(exit_.mode, budget, self._launch)
 
     def pack(self, pairs: Sequence[Pair]) -> Packed:
-        if self._stored:
-            if self._head_kv is None:
-                self._head_kv = self._run_head()
-            for pair in pairs:
-                pair.prompt.head_kv = self._head_kv
-        return pack(self._model, self._tiers, pairs, self._depth, self._pooled, self._stored)
+        model, exit_ = self._model, self._exit
+        if exit_.head is not None and exit_.head not in self._head_states:
+            self._head_states[exit_.head] = run_head(model, self._tiers, exit_.head, exit_.depth)
+        # A graph finishes every row, since their count is fixed.
+        pooled = exit_.pooled or self._graphs is not None
+        return pack(
+            model,
+            self._tiers,
+            pairs,
+            exit_.depth,
+            head_states=self._head_states,
+            pooled=pooled,
+            prefixes=exit_.prefixes,
+        )
 
     def forward(self, packed: Packed) -> Tensor:
         margins = (self._graphs or self._run)(packed.batch)
-        packed.keep_heads()
+        self._head_states.update(packed.fresh_heads)
         return margins
 
     def warm_up(self) -> None:
-        for pair in fillers(self._model, self._head):
+        head = self._model.prompter.head(None) if self._exit.head is None else self._exit.head
+        for pair in fillers(self._model, head):
             packed = self.pack([pair])
             self.forward(packed)
         if self._graphs:
             for bucket in reversed(BUCKETS):  # largest first, so that the others fit in its memory
                 self._graphs.prepare(packed.batch, bucket)
 
-    def _can_capture(self) -> bool:
-        return self._model.placement.on_gpu and self._model.decoder.ops is TRITON
-
-    def _run_head(self) -> Tensor:
-        batch = pack(self._model, self._tiers, [filler(self._model, self._head, 1)], self._depth).batch
-        self._run(batch)
-        return batch.shared
-
     def _run(self, batch: Batch) -> Tensor:
         decoder = self._model.decoder
-        return decoder.ops.readout(
-            *decoder.run(batch, self._depth), batch.spans, self._weights, decoder.description.eps
-        )
+        x, delta = decoder.run(batch, self._exit.depth)
+        return decoder.ops.readout(x, delta, batch.spans, self._weights, decoder.description.eps)
 
     def _launch(self, pairs: Sequence[Pair]) -> Callable[[], Sequence[float]]:
-        wait = self._model.placement.download([self.forward(self.pack(pairs))])
-        return lambda: wait()[0].tolist()
+        download = self._model.placement.download([self.forward(self.pack(pairs))])
+        return lambda: download.wait()[0].tolist()

@@ -1,7 +1,8 @@
-"""Pairs, end to end with no padding. Each distinct head goes in once, or not at all if a batch has already run it."""
+"""Pairs, end to end with no padding. Each distinct head goes in once, or not at all if its states are known."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -12,115 +13,138 @@ from skimrank_kernels.sequences import Ints, Prefix, Sequences, choose_tiling, r
 from ..base.devices import Placement
 from ..models.decoder import Batch
 from ..models.model import Model
-from ..models.prompts import Prompt
-from ..store.entry import Entry
+from ..models.segment import Segment
+from ..settings import Form
 from ..store.tiers import Tiers
-from .interface import Pair
+from .interface import Pair, filler
+
+_NONE = np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
 class Packed:
     batch: Batch
     starts: Ints  # each pair's first row
-    fresh_heads: Sequence[tuple[Prompt, int]]  # with their first row in `batch.shared`
-
-    def keep_heads(self) -> None:
-        """After the batch has run: the prompts' later batches reuse these keys and values."""
-        for prompt, first in self.fresh_heads:
-            prompt.head_kv = self.batch.shared[:, first : first + len(prompt.head)]
-
-
-def pack(
-    model: Model, tiers: Tiers, pairs: Sequence[Pair], depth: int, pooled: bool = False, stored: bool = False
-) -> Packed:
-    """With `pooled` every tail token is read out, not only the last. With `stored`, prefixes replace the windows."""
-    placement, shape = model.placement, model.description.decoder
-    heads = _Heads([pair.prompt for pair in pairs], depth)
-    head_starts, head_lengths, tails, bodies, spans = np.array(
-        [
-            (heads.starts[p.prompt], len(p.prompt.head), len(p.prompt.tail), len(p.window.ids), p.window.span)
-            for p in pairs
-        ]
-    ).T
-    bodies = 0 * bodies if stored else bodies
-    lengths = bodies + tails
-    starts = heads.fresh_tokens + lengths.cumsum() - lengths
-
-    ids = np.empty(heads.fresh_tokens + lengths.sum(), np.int64)
-    positions = np.empty((3, len(ids)), np.int64)
-    for first, head in heads.fresh:
-        ids[first : first + len(head)], positions[:, first : first + len(head)] = head, np.arange(len(head))
-    if not stored:
-        rows = np.repeat(starts, bodies) + ragged_range(bodies)
-        ids[rows] = np.concatenate([pair.window.ids for pair in pairs])
-        positions[:, rows] = np.concatenate([pair.window.positions for pair in pairs], 1) + np.repeat(
-            head_lengths, bodies
-        )
-    along_tail = ragged_range(tails)
-    tail_rows = np.repeat(starts + bodies, tails) + along_tail
-    ids[tail_rows] = np.concatenate([pair.prompt.tail for pair in pairs])
-    positions[:, tail_rows] = np.repeat(head_lengths + spans, tails) + along_tail
-
-    head_sequences = np.array([(first, len(head), 0, 0) for first, head in heads.fresh], np.int64).reshape(-1, 4)
-    sequences = np.concatenate([head_sequences, np.column_stack([starts, lengths, head_starts, head_lengths])])
-    prefixes = [None] * len(heads.fresh) + _prefixes(tiers, pairs) if stored else None
-    tiling = choose_tiling(sequences, placement.device, placement.dtype, stored)
-    tiles = tile_table(sequences, prefixes, tiling.rows // (shape.heads // shape.kv_heads))
-    read_rows, counts = (tail_rows, tails) if pooled else (starts + lengths - 1, np.ones_like(tails))
-    read_spans = np.column_stack([counts.cumsum() - counts, counts])
-    visual_rows = np.flatnonzero(ids == model.prompter.image_token)
-
-    on_device = upload(placement, ids, positions, tiles, visual_rows, read_rows, read_spans)
-    shared = heads.carried
-    if heads.fresh:
-        size = depth, heads.fresh_tokens, 2 * shape.kv_heads, shape.head_dim
-        shared = [torch.empty(size, dtype=placement.dtype, device=placement.device), *shared]
-    batch = Batch(
-        ids=on_device[0],
-        positions=on_device[1],
-        sequences=Sequences(sequences, prefixes, tiling, on_device[2]),
-        shared=shared[0] if len(shared) == 1 else torch.cat(shared, dim=1),
-        fresh=heads.fresh_tokens,
-        visual_rows=on_device[3],
-        features=gather_features(placement, tiers, pairs) if len(visual_rows) else None,
-        read_rows=None if len(read_rows) == len(ids) else on_device[4],
-        spans=on_device[5],
-    )
-    return Packed(
-        batch, starts, [(prompt, first) for prompt, first in heads.starts.items() if first < heads.fresh_tokens]
-    )
+    fresh_heads: dict[Segment, Tensor]  # their keys and values, once the batch has run
 
 
 class _Heads:
-    """Where each prompt's head lies among the shared rows: first those to compute, then those carried over."""
+    """Where each head lies among the shared rows: first those that the batch computes, then those that are known."""
 
-    def __init__(self, prompts: Sequence[Prompt], depth: int) -> None:
-        keys = {prompt: prompt.head.tobytes() for prompt in dict.fromkeys(prompts)}
-        known = {key: p.head_kv[:depth] for p, key in keys.items() if p.head_kv is not None and len(p.head_kv) >= depth}
-        fresh = {key: prompt.head for prompt, key in keys.items() if key not in known}
-        lengths = [*map(len, fresh.values()), *(kv.shape[1] for kv in known.values())]
-        firsts = dict(zip([*fresh, *known], np.cumsum([0, *lengths]).tolist(), strict=False))
-        self.starts = {prompt: firsts[key] for prompt, key in keys.items()}
-        self.fresh = [(firsts[key], head) for key, head in fresh.items()]
-        self.fresh_tokens = sum(map(len, fresh.values()))
-        self.carried = list(known.values())
+    def __init__(self, heads: Sequence[Segment], states: Mapping[Segment, Tensor]) -> None:
+        known = {head.key: states[head] for head in heads if head in states}
+        fresh = {head.key: head for head in heads if head.key not in known}
+        lengths = [*map(len, fresh.values()), *(own.shape[1] for own in known.values())]
+        self.starts = dict(zip([*fresh, *known], accumulate(lengths, initial=0), strict=False))
+        self.fresh = list(fresh.values())
+        self.fresh_tokens = sum(map(len, self.fresh))
+        self._known = list(known.values())
+
+    def shared(self, model: Model, depth: int) -> Tensor:
+        """[depth, rows, 2 * kv_heads, head_dim]"""
+        parts = self._known
+        if self.fresh:
+            shape, placement = model.description.decoder, model.placement
+            size = depth, self.fresh_tokens, 2 * shape.kv_heads, shape.head_dim
+            parts = [torch.empty(size, dtype=placement.dtype, device=placement.device), *parts]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+def pack(
+    model: Model,
+    tiers: Tiers,
+    pairs: Sequence[Pair],
+    depth: int,
+    *,
+    head_states: Mapping[Segment, Tensor] | None = None,
+    pooled: bool = False,
+    prefixes: Form | None = None,
+) -> Packed:
+    """With `pooled` every tail token is read out, not only the last. With `prefixes`, only the tails run."""
+    placement, shape = model.placement, model.description.decoder
+    prompts = dict.fromkeys([pair.prompt for pair in pairs])
+    heads = _Heads([prompt.head for prompt in prompts], head_states or {})
+    tail_of = {prompt: prompt.tail.after(prompt.lead if prefixes else 0) for prompt in prompts}
+    tails = [tail_of[pair.prompt] for pair in pairs]
+
+    # The segments that run, in order, and the position at which each starts.
+    segments = list(heads.fresh)
+    offsets = [0] * len(segments)
+    for (prompt, window, _, _), tail in zip(pairs, tails, strict=True):
+        if not prefixes:
+            segments.append(window)
+            offsets.append(prompt.head.span)
+        segments.append(tail)
+        offsets.append(prompt.head.span + window.span)
+    own_ids = [segment.ids for segment in segments]
+    lengths = np.array(list(map(len, own_ids)))
+    ids = np.concatenate(own_ids)
+    positions = np.concatenate([segment.positions for segment in segments], axis=1) + np.repeat(offsets, lengths)
+
+    # A sequence is a fresh head, or a pair's window and tail. Its columns are the first four of a tile.
+    fresh = len(heads.fresh)
+    pair_segments = lengths[fresh:].reshape(len(pairs), -1)
+    sequences = np.zeros((fresh + len(pairs), 4), np.int64)
+    starts, own_lengths, head_starts, head_lengths = sequences.T
+    own_lengths[:fresh] = lengths[:fresh]
+    own_lengths[fresh:] = pair_segments.sum(axis=1)
+    ends = own_lengths.cumsum()
+    starts[:] = ends - own_lengths
+    head_starts[fresh:] = [heads.starts[pair.prompt.head.key] for pair in pairs]
+    head_lengths[fresh:] = [len(pair.prompt.head.ids) for pair in pairs]
+    stored = [None] * fresh + _prefixes(tiers, pairs) if prefixes else None
+    tiling = choose_tiling(sequences, placement.device, placement.dtype, bool(prefixes))
+    tiles = tile_table(sequences, stored, tiling.rows // (shape.heads // shape.kv_heads))
+
+    read_counts = pair_segments[:, -1] if pooled else np.ones(len(pairs), np.int64)
+    reads_all = read_counts.sum() == len(ids)
+    read_rows = _NONE if reads_all else (ends[fresh:] - read_counts).repeat(read_counts) + ragged_range(read_counts)
+    read_spans = np.column_stack([read_counts.cumsum() - read_counts, read_counts])
+    visual_rows = _NONE if prefixes else np.flatnonzero(ids == model.prompter.image_token)
+
+    moved = iter(upload(placement, ids, positions, tiles, visual_rows, read_spans, read_rows))
+    batch = Batch(
+        ids=next(moved),
+        positions=next(moved),
+        sequences=Sequences(sequences, stored, tiling, next(moved), prefixes != "full"),
+        visual_rows=next(moved),
+        spans=next(moved),
+        read_rows=None if reads_all else next(moved),
+        shared=heads.shared(model, depth),
+        fresh=heads.fresh_tokens,
+        features=gather_features(placement, tiers, pairs) if len(visual_rows) else None,
+    )
+    fresh_heads = {
+        prompt.head: batch.shared[:, first : first + len(prompt.head)]
+        for prompt in prompts
+        if (first := heads.starts[prompt.head.key]) < heads.fresh_tokens
+    }
+    return Packed(batch, starts[fresh:], fresh_heads)
+
+
+def run_head(model: Model, tiers: Tiers, head: Segment, depth: int) -> Tensor:
+    """Its keys and values. In a batch of its own, they are the same whichever request comes first."""
+    packed = pack(model, tiers, [filler(model, head, 1)], depth)
+    model.decoder.run(packed.batch, depth)
+    return packed.fresh_heads[head]
 
 
 def upload(placement: Placement, *arrays: Ints) -> list[Tensor]:
     """In one copy. Each array starts on 16 bytes, or Triton would compile a second kernel for the unaligned case."""
-    offsets = np.cumsum([0] + [array.size + array.size % 2 for array in arrays]).tolist()
+    offsets = list(accumulate((array.size + array.size % 2 for array in arrays), initial=0))
     flat = np.empty(offsets[-1], np.int64)
     for offset, array in zip(offsets, arrays, strict=False):
         flat[offset : offset + array.size] = array.ravel()
     moved = placement.upload(torch.from_numpy(flat))
     return [
-        moved[offset : offset + array.size].view(array.shape) for offset, array in zip(offsets, arrays, strict=False)
+        moved.as_strided(array.shape, (*array.shape[1:], 1), offset)
+        for offset, array in zip(offsets, arrays, strict=False)
     ]
 
 
 def _prefixes(tiers: Tiers, pairs: Sequence[Pair]) -> list[Prefix | None]:
     entries = iter(tiers.on_device([pair.prefix for pair in pairs if pair.prefix]))
-    return [Prefix(*next(entries).tensors) if pair.prefix else None for pair in pairs]
+    return [next(entries).prefix if pair.prefix else None for pair in pairs]
 
 
 def gather_features(placement: Placement, tiers: Tiers, pairs: Sequence[Pair]) -> Tensor:
@@ -130,13 +154,10 @@ def gather_features(placement: Placement, tiers: Tiers, pairs: Sequence[Pair]) -
         features = (features * torch.cat(scales, dim=1)[..., None]).to(placement.dtype)
     if all(pair.window.picks is None for pair in pairs):
         return features
-    picks, first = [], 0
+    picks = []
+    first = 0
     for pair in pairs:
-        offered = _visual_tokens(pair.features)
+        offered = sum(entry.values.shape[1] for entry in pair.features)
         picks.append(first + (np.arange(offered) if pair.window.picks is None else pair.window.picks))
         first += offered
     return features.index_select(1, placement.upload(torch.from_numpy(np.concatenate(picks))))
-
-
-def _visual_tokens(entries: Sequence[Entry]) -> int:
-    return sum(entry.values.shape[1] for entry in entries)

@@ -1,6 +1,7 @@
-"""Each window's int8 keys and values: from the store, or computed from its visual tokens."""
+"""Each window's keys and values: from a tier, or computed from its visual tokens."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,116 +10,162 @@ from torch import Tensor
 
 from skimrank_kernels.sequences import Ints
 
-from ..base.hashing import digest
+from ..base.devices import Download
 from ..base.streams import ahead, batches
 from ..errors import NotFiniteError
+from ..models.decoder import Batch
 from ..models.model import Model
 from ..models.prompts import Prompt
-from ..pairs.corpus import Use
+from ..models.segment import Segment
+from ..pairs.corpus import Owners
 from ..pairs.windows import Window
 from ..runtime.interface import Pair, fillers
-from ..runtime.packing import pack
+from ..runtime.packing import pack, run_head
 from ..runtime.scheduler import Scheduler, Stage
-from ..store.entry import Entry
+from ..settings import Form
+from ..store.entry import Entry, Priority
 from ..store.tiers import Tiers
-from .encoding import Encoder
-from .readout import Setting
-from .subsampling import kept_count, kept_rows
+from .encoding import Computed, Encoder, all_in_each
+from .readout import FastSetting
+from .subsampling import kept_rows, kept_tokens
+
+
+class PrefixShape(NamedTuple):
+    """What a prefix holds."""
+
+    head: Segment  # that it follows
+    lead: Segment  # the prompt's fixed words after the window, which it ends with
+    setting: FastSetting  # its layers, and the visual tokens that stay
+    form: Form
 
 
 class _Item(NamedTuple):
     pair: Pair
-    rows: Ints
+    rows: Ints  # of its window and lead, that the prefix keeps
 
 
 class Prefixes:
-    """For one setting and instruction."""
+    """Of one shape. Those in int8 are always stored. Full ones are large, so a query keeps them in memory alone."""
 
     def __init__(
-        self,
-        model: Model,
-        tiers: Tiers,
-        encoder: Encoder,
-        scheduler: Scheduler,
-        setting: Setting,
-        head: Ints,
-        budget: int,
+        self, model: Model, tiers: Tiers, encoder: Encoder, scheduler: Scheduler, budget: int, shape: PrefixShape
     ) -> None:
-        self._model, self._tiers, self._encoder, self._scheduler = model, tiers, encoder, scheduler
-        self._setting, self._head = setting, head
-        self._recipe = digest(
-            model.decoder_fingerprint,
-            encoder.recipe,
-            "fp8" if model.placement.fp8 else "plain",
-            head.tobytes(),
-            setting.depth,
-            float(setting.keep),
-            setting.pattern,
-        )
-        self._stage = Stage("prefix", budget, self._launch)
+        self._model = model
+        self._tiers = tiers
+        self._encoder = encoder
+        self._scheduler = scheduler
+        self.shape = shape
+        self._prompt = Prompt(shape.head, shape.lead, 0)
+        self._priority: Priority = "spare" if shape.form == "full" else "usual"
+        itemsize = model.placement.dtype.itemsize if shape.form == "full" else None
+        self.token_bytes = shape.setting.depth * model.description.decoder.prefix_token_bytes(itemsize)
+        self._head_states: dict[Segment, Tensor] = {}
+        self._to_host = Stage("prefix", budget, partial(self._launch, True))
+        self._on_device = Stage("prefix", budget, partial(self._launch, False))
 
-    def key(self, use: Use) -> str:
-        return f"{use.window.key}-{self._recipe}"
+    def key(self, window: Window) -> str:
+        return f"{window.key}-{self._recipe}"
 
     def entry_bytes(self, window: Window) -> int:
-        return prefix_bytes(self._model, window, self._setting)
+        return (kept_tokens(window, self.shape.setting.keep) + len(self.shape.lead)) * self.token_bytes
 
-    def fetch(self, uses: Sequence[Use]) -> list[Entry]:
-        keys = [self.key(use) for use in uses]
-        wanted = dict(zip(keys, uses, strict=True))
-        found = self._tiers.fetch(wanted)
-        if missing := [use for key, use in wanted.items() if key not in found]:
-            found |= {entry.key: entry for entry in self.build(missing, must_write=False)}
-        return [found[key] for key in keys]
+    def find(self, windows: Sequence[Window]) -> list[Entry | None]:
+        recipe = self._recipe
+        keys = [f"{window.key}-{recipe}" for window in windows]
+        return list(map(self._tiers.fetch(dict.fromkeys(keys), self._priority).get, keys))
 
-    def build(self, uses: Sequence[Use], must_write: bool) -> Iterator[Entry]:
-        def build_batch(group: list[Use]) -> list[Entry]:
-            return self._encoder.save(
-                list(zip((use.candidate for use in group), self.compute(group), strict=True)), must_write
-            )
+    def fetch(self, windows: Sequence[Window], owners: Owners) -> list[Entry]:
+        found = self.find(windows)
+        missing = [window for window, entry in zip(windows, found, strict=True) if entry is None]
+        built = iter(list(self.build(missing, owners, must_write=False)) if missing else ())
+        return [entry or next(built) for entry in found]
 
-        for entries in ahead(build_batch, batches(uses, lambda use: len(use.window.ids), self._stage.budget), 2):
+    def build(self, windows: Sequence[Window], owners: Owners, must_write: bool) -> Iterator[Entry]:
+        def build_batch(group: list[Window]) -> list[Entry]:
+            if must_write or self.shape.form == "int8":
+                return self._encoder.save(self.compute(group, owners), owners, must_write)
+            entries = self.compute(group, owners, to_host=False)
+            self._tiers.cache(entries)
+            self._encoder.forget_deleted(entries, owners)
+            return entries
+
+        lead = len(self.shape.lead)
+        for entries in ahead(build_batch, batches(windows, lambda window: len(window) + lead, self._to_host.budget), 2):
             yield from entries
 
-    def compute(self, uses: Sequence[Use]) -> list[Entry]:
+    def compute(self, windows: Sequence[Window], owners: Owners, to_host: bool = True) -> list[Entry]:
         """One batch, which is not stored."""
-        prompt, setting, items = Prompt(self._head, self._head[:0], 0), self._setting, []
-        for use, features in zip(uses, self._encoder.features(uses, passing=True), strict=True):
-            rows, _ = kept_rows(use.window, features, self._model.prompter.image_token, setting.keep, setting.pattern)
-            items.append(_Item(Pair(prompt, use.window, features), rows))
-        computed = self._scheduler.submit(self._stage, items, sum(len(use.window.ids) for use in uses)).result()
+        # A stored prefix replaces its visual tokens. A spare one may be evicted soon, and be built from them again.
+        priority: Priority = "passing" if to_host else "usual"
+        features = self._encoder.features(windows, owners, priority)
+        items = [self._item(window, own) for window, own in zip(windows, features, strict=True)]
+        tokens = sum(len(window) + len(self.shape.lead) for window in windows)
+        built = self._scheduler.submit(self._to_host if to_host else self._on_device, items, tokens).result()
         entries = []
-        for use, (values, scales) in zip(uses, computed, strict=True):
-            if not np.isfinite(scales.numpy()).all():
-                raise NotFiniteError(f"{use.candidate.name}: the decoder's keys or values are not finite")
-            entries.append(Entry(self.key(use), use.candidate.outline.source, values, scales))
+        for window, (is_finite, values, scales) in zip(windows, built, strict=True):
+            if not is_finite:
+                name = owners[window.source].name
+                raise NotFiniteError(f"{name}: the decoder's keys or values are not finite; try a wider dtype")
+            entries.append(Entry(self.key(window), window.source, values, scales, priority=self._priority))
         return entries
 
     def warm_up(self) -> None:
-        for pair in fillers(self._model, self._head):
-            self._launch([_Item(pair, np.arange(1))])()
+        self._recipe  # noqa: B018 - hashes the weights
+        for pair in fillers(self._model, self.shape.head):
+            self._launch(True, [_Item(pair, np.arange(len(pair.prompt.tail)))])()
 
-    def _launch(self, items: Sequence[_Item]) -> Callable[[], Sequence[tuple[Tensor, Tensor]]]:
-        decoder, placement, depth = self._model.decoder, self._model.placement, self._setting.depth
-        packed = pack(self._model, self._tiers, [item.pair for item in items], depth)
-        kept = np.concatenate([start + item.rows for start, item in zip(packed.starts, items, strict=True)])
-        rows, size = placement.upload(torch.from_numpy(kept)), (depth, 2 * decoder.shape.kv_heads, len(kept))
-        values = torch.empty(*size, decoder.shape.head_dim, dtype=torch.int8, device=placement.device)
-        scales = torch.empty(size, dtype=torch.float32, device=placement.device)
-        decoder.run(
-            packed.batch, depth, on_keys=lambda layer, kv: decoder.ops.quantize(kv, rows, values[layer], scales[layer])
+    @cached_property
+    def _recipe(self) -> str:
+        head, lead, setting, form = self.shape
+        return self._model.identity.prefixes(
+            head.key, lead.key, setting.depth, float(setting.keep), setting.pattern, form
         )
+
+    def _item(self, window: Window, features: Sequence[Entry]) -> _Item:
+        setting = self.shape.setting
+        rows = np.arange(len(window) + len(self.shape.lead))
+        if setting.keep < 1:
+            kept, _ = kept_rows(window, features, self._model.prompter.image_token, setting.keep, setting.pattern)
+            rows = np.concatenate([kept, rows[len(window) :]])
+        return _Item(Pair(self._prompt, window, features), rows)
+
+    def _launch(self, to_host: bool, items: Sequence[_Item]) -> Callable[[], Sequence[Computed]]:
+        model, head, depth = self._model, self.shape.head, self.shape.setting.depth
+        if not self._head_states:
+            self._head_states[head] = run_head(model, self._tiers, head, depth)
+        packed = pack(model, self._tiers, [item.pair for item in items], depth, head_states=self._head_states)
         sizes = [len(item.rows) for item in items]
-        waits = [
-            placement.download([part.contiguous() for part in whole.split(sizes, dim=2)]) for whole in (values, scales)
-        ]
-        return lambda: list(zip(waits[0](), waits[1](), strict=True))
+        if self.shape.form == "full":
+            last, parts = self._full(packed.batch, sizes)
+        else:
+            rows = np.concatenate([start + item.rows for start, item in zip(packed.starts, items, strict=True)])
+            last, parts = self._int8(packed.batch, sizes, model.placement.upload(torch.from_numpy(rows)))
+        downloads = [model.placement.download(own) if to_host else Download(own, None) for own in parts]
+        # What is not finite in one layer reaches the last through the residual stream.
+        finite = model.placement.download([last.isfinite().flatten(1).all(1)])
 
+        def wait() -> list[Computed]:
+            flags = all_in_each(finite.wait()[0], sizes)
+            return list(map(Computed, flags, *(download.wait() for download in downloads)))
 
-def kept_tokens(window: Window, keep: float) -> int:
-    visual = len(window.cells[0])
-    return len(window.ids) - visual + kept_count(visual, keep)
+        return wait
 
+    def _full(self, batch: Batch, sizes: list[int]) -> tuple[Tensor, list[list[Tensor]]]:
+        """The last layer's kept rows; then each item's values and, in int8, each one's scales."""
+        decoder, placement, depth = self._model.decoder, self._model.placement, self.shape.setting.depth
+        heads, head_dim = 2 * decoder.shape.kv_heads, decoder.shape.head_dim
+        own = [torch.empty(depth, heads, n, head_dim, dtype=placement.dtype, device=placement.device) for n in sizes]
+        layers = list(zip(*own, strict=True))
+        for layer, kv in enumerate(decoder.keys(batch, depth)):
+            torch.split_with_sizes_copy(kv.transpose(0, 1), sizes, 1, out=layers[layer])
+        return kv, [own]
 
-def prefix_bytes(model: Model, window: Window, setting: Setting) -> int:
-    return int(model.description.decoder.prefix_bytes(kept_tokens(window, setting.keep), setting.depth))
+    def _int8(self, batch: Batch, sizes: list[int], rows: Tensor) -> tuple[Tensor, list[list[Tensor]]]:
+        decoder, device, depth = self._model.decoder, self._model.placement.device, self.shape.setting.depth
+        size = depth, 2 * decoder.shape.kv_heads, len(rows)
+        values = torch.empty(*size, decoder.shape.head_dim, dtype=torch.int8, device=device)
+        scales = torch.empty(size, dtype=torch.float32, device=device)
+        for layer, kv in enumerate(decoder.keys(batch, depth)):
+            decoder.ops.quantize(kv, rows, values[layer], scales[layer])
+        parts = [[part.contiguous() for part in whole.split(sizes, dim=2)] for whole in (values, scales)]
+        return kv.index_select(0, rows), parts

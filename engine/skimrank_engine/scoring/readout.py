@@ -19,7 +19,7 @@ FORMAT = 2  # 1 lacks `documents`
 
 
 @dataclass(frozen=True)
-class Setting:
+class FastSetting:
     order: Order
     depth: int  # layers that run
     keep: float  # share of the visual tokens that stay
@@ -37,7 +37,7 @@ class Setting:
 class Readout:
     """logit = weights . (last state, mean state) + offset + blank_weight * (that product with no document)."""
 
-    setting: Setting
+    setting: FastSetting
     weights: Tensor  # float32 [2, hidden]
     offset: float
     blank_weight: float
@@ -85,7 +85,7 @@ class Readout:
             record = json.loads(metadata["record"])
             if metadata["checksum"] != _checksum(record, weights):
                 raise ValueError("its checksum does not match")
-            return cls(**record | {"setting": Setting(**record["setting"]), "weights": weights})
+            return cls(**record | {"setting": FastSetting(**record["setting"]), "weights": weights})
 
 
 def _checksum(record: dict[str, Any], weights: Tensor) -> str:

@@ -2,28 +2,29 @@
 
 import math
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from ..base.hashing import digest
 from ..errors import SkimrankError, blame
 from ..models.model import Model
 from ..store.catalogue import Catalogue
-from .readout import Readout, Setting
+from .readout import FastSetting, Readout
 
 
 class Readouts:
-    def __init__(self, model: Model, catalogue: Catalogue, layout_recipe: str, path: str | Path | None) -> None:
-        self._model, self._catalogue, self._layout_recipe, self._path = model, catalogue, layout_recipe, path
+    def __init__(self, model: Model, catalogue: Catalogue, path: str | Path | None) -> None:
+        self._model = model
+        self._catalogue = catalogue
+        self._path = path
         self._named: Readout | None = None
         self._found: dict[str, tuple[int, Readout]] = {}  # with its revision
         if path is not None:
             with blame(path, OSError):
                 self._named = Readout.from_bytes(Path(path).read_bytes(), str(path))
-            self._named.check_fitted_on(self._of_model, str(path))
+            self._named.check_fitted_on(model.identity.readout_model, str(path))
 
     def fitted_on(self, instruction: str | None) -> dict[str, str]:
-        return self._of_model | {"instruction": instruction or self._model.prompter.style.instruction}
+        return self._model.identity.readout(instruction)
 
     def find(self, instruction: str | None) -> Readout | None:
         if self._named:
@@ -67,19 +68,9 @@ class Readouts:
     def margin(self) -> Readout:
         """The model's own margin at full depth over whole prefixes. It differs from `exact` only by int8 rounding."""
         model = self._model
-        weights = model.decoder.margin_weights(model.prompter.yes, model.prompter.no)
-        setting = Setting("document-first", model.description.decoder.layers, 1.0)
+        weights = model.margin_weights()
+        setting = FastSetting("document-first", model.description.decoder.layers, 1.0)
         return Readout(setting, weights, 0.0, 0.0, self.fitted_on(None), math.nan, math.nan)
 
     def _stored(self, key: str) -> Readout:
         return Readout.from_bytes(self._catalogue.readout(key) or b"", f"the readout in {self._catalogue.name}")
-
-    @cached_property
-    def _of_model(self) -> dict[str, str]:
-        model, profile = self._model, self._model.profile
-        return {
-            "model or adapter": digest(model.decoder_fingerprint, model.vision_fingerprint),
-            "precision": "fp8" if model.placement.fp8 else "16 or 32 bits",
-            "prompt": digest(model.prompter.style.frames, profile.order),
-            "text_as or render setting": self._layout_recipe,
-        }

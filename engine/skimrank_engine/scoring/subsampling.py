@@ -19,6 +19,11 @@ def kept_count(visual_tokens: int, keep: float) -> int:
     return math.ceil(visual_tokens * keep)
 
 
+def kept_tokens(window: Window, keep: float) -> int:
+    visual: int = window.cells.shape[1]
+    return len(window) - visual + kept_count(visual, keep)
+
+
 def kept_rows(
     window: Window, features: Sequence[Entry], image_token: int, keep: float, pattern: Pattern
 ) -> tuple[Ints, Ints]:

@@ -11,6 +11,8 @@ from ..errors import StoreError
 from .database import Database
 from .origins import Held, Origin
 
+_SHORT_LAYOUT_BYTES = 16 << 10
+
 
 class Catalogue(Database):
     def sources_of(self, ids: Sequence[str]) -> dict[str, str]:
@@ -49,9 +51,16 @@ class Catalogue(Database):
         source = Source(tuple(items))
         return source if source.key == key else None
 
-    def layouts(self, sources: Sequence[str], recipe: str) -> dict[str, bytes]:
-        rows = self.lookup("SELECT source, data FROM layouts WHERE recipe = ? AND source IN", sources, recipe)
-        return {source: data for source, packed in rows if (data := _unpacked(packed)) is not None}
+    def layouts(self, sources: Sequence[str], recipe: str) -> Iterator[tuple[str, bytes | None]]:
+        """Each source's, or None. Long ones are read only as they are asked for."""
+        sql = f"SELECT source, CASE WHEN length(data) <= {_SHORT_LAYOUT_BYTES} THEN data END FROM layouts"
+        found = dict(self.lookup(f"{sql} WHERE recipe = ? AND source IN", sources, recipe))
+        for source in sources:
+            packed = found.get(source)
+            if packed is None and source in found:
+                rows = self.query("SELECT data FROM layouts WHERE recipe = ? AND source = ?", recipe, source)
+                packed = rows[0][0] if rows else None
+            yield source, packed and _unpacked(packed)
 
     def put_layouts(self, connection: sqlite3.Connection, recipe: str, layouts: Iterable[tuple[str, bytes]]) -> None:
         sql = "INSERT OR REPLACE INTO layouts SELECT ?, ?, ? WHERE EXISTS (SELECT 1 FROM documents WHERE source = ?)"

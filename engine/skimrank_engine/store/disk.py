@@ -1,22 +1,23 @@
 """Derived tensors as safetensors files, a folder for each source. Any of them can be lost and built again."""
 
-import mmap
 import os
 import shutil
 import sqlite3
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_128
 
 from ..errors import readable_bytes
 from .catalogue import Catalogue
 from .database import BusyError
 from .formats import ENTRIES, entry_kind, entry_path, remove_entry_file, source_folder
+
+R = TypeVar("R")
 
 # Left free for the catalogue and for everything else on the disk.
 RESERVE_BYTES = 256 << 20
@@ -29,8 +30,15 @@ _SPARE_BYTES = 1 << 20
 class Blob(NamedTuple):
     key: str
     source: str
-    data: bytes
+    parts: Sequence[memoryview]  # of the file, its header first
     kept: bool
+
+
+class Record(NamedTuple):
+    key: str
+    source: str
+    checksum: str
+    bytes: int
 
 
 class Disk:
@@ -65,20 +73,31 @@ class Disk:
         (inline,), (kept,) = self._catalogue.query("SELECT bytes FROM usage ORDER BY kept")
         return inline, kept
 
-    def records(self, keys: Sequence[str]) -> list[tuple[str, str, str]]:
-        return self._catalogue.lookup("SELECT key, source, checksum FROM entries WHERE key IN", keys)
+    def records(self, keys: Sequence[str]) -> list[Record]:
+        rows = self._catalogue.lookup("SELECT key, source, checksum, bytes FROM entries WHERE key IN", keys)
+        return list(map(Record._make, rows))
 
-    def is_intact(self, key: str, source: str, expected: str) -> bool:
+    def read(self, record: Record, parse: Callable[[Callable[[memoryview], None]], R]) -> R | None:
+        """`parse` is given a function that fills a buffer with the file's next bytes. None if the file is damaged."""
         if len(self._read_at) < 100_000:  # recorded with the next write, so that a query never writes
-            self._read_at[key] = time.time()
-        try:
-            with (
-                self.path(source, key).open("rb") as file,
-                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-            ):
-                return xxh3_128_hexdigest(data) == expected
-        except (OSError, ValueError):  # an empty file cannot be mapped
-            return False
+            self._read_at[record.key] = time.time()
+        checksum = xxh3_128()
+
+        def fill(buffer: memoryview) -> None:
+            checksum.update(buffer[: file.readinto(buffer)])
+
+        # A writer may also have evicted the file by now.
+        with suppress(OSError, ValueError), self.path(record.source, record.key).open("rb") as file:
+            parsed = parse(fill)
+            return parsed if checksum.hexdigest() == record.checksum and not file.read(1) else None
+        return None
+
+    def is_intact(self, record: Record) -> bool:
+        def read_all(fill: Callable[[memoryview], None]) -> bool:
+            fill(memoryview(bytearray(record.bytes)))
+            return True
+
+        return bool(self.read(record, read_all))
 
     def write(self, blobs: Sequence[Blob], must_write: bool) -> None:
         """A query does not wait long to cache what it built, and caches nothing in a read-only store."""
@@ -93,14 +112,15 @@ class Disk:
         staged = [(blob, self.staging / f"{blob.source}-{uuid.uuid4().hex}") for blob in blobs]
         now = time.time()
         rows = [
-            (key, source, len(data), xxh3_128_hexdigest(data), kept, now, entry_kind(data))
-            for key, source, data, kept in blobs
+            (key, source, sum(map(len, parts)), _checksum(parts), kept, now, entry_kind(bytes(parts[0])))
+            for key, source, parts, kept in blobs
         ]
         try:
             with self._catalogue.blamed():
                 self.staging.mkdir(exist_ok=True)
                 for blob, partial in staged:
-                    partial.write_bytes(blob.data)
+                    with partial.open("wb") as file:
+                        file.writelines(blob.parts)
             # Under the write lock, so that a file and its row come from the same writer.
             with self._catalogue.transaction(patient) as connection:
                 for blob, partial in staged:
@@ -148,3 +168,10 @@ class Disk:
             evicted.append((key, source))
             excess, inline_excess = excess - size, inline_excess - size
         self.remove(connection, evicted)
+
+
+def _checksum(parts: Sequence[memoryview]) -> str:
+    state = xxh3_128()
+    for part in parts:
+        state.update(part)
+    return state.hexdigest()

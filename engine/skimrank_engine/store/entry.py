@@ -1,14 +1,28 @@
-from dataclasses import dataclass
-from pathlib import Path
+"""Derived tensors, and the safetensors files that hold them."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from io import BytesIO
+from typing import Literal, TypeAlias
 
 import numpy as np
-import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from skimrank_kernels.sequences import Prefix
 
-@dataclass(frozen=True, slots=True)
+# How a cache treats an entry. A spare one is large for what it saves, and takes the room that the usual ones leave.
+# A passing one is wanted only to derive another, and must push nothing out.
+Priority: TypeAlias = Literal["usual", "spare", "passing"]
+
+_DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16, "I8": torch.int8}
+_DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+
+@dataclass(slots=True, eq=False)
 class Entry:
     """A sheet's visual tokens, or a window's prefix."""
 
@@ -17,38 +31,73 @@ class Entry:
     values: Tensor
     scales: Tensor | None = None  # for int8 values: one for each vector along the last axis
     detail: NDArray[np.float32] | None = None  # for each visual token; it stays on the host
-    passing: bool = False  # wanted only to derive another entry, so it must push nothing out of a cache
+    priority: Priority = "usual"
+    arrival: torch.cuda.Event | None = None  # if its tensors may still be on their way from the GPU
+    _prefix: Prefix | None = field(default=None, init=False)
 
     @property
     def tensors(self) -> list[Tensor]:
         return [self.values] if self.scales is None else [self.values, self.scales]
 
-    def with_tensors(self, values: Tensor, scales: Tensor | None = None) -> "Entry":
-        return Entry(self.key, self.source, values, scales, self.detail, self.passing)
+    @property
+    def prefix(self) -> Prefix:
+        """As the kernels take it."""
+        if self._prefix is None:
+            self._prefix = Prefix(self.values, self.scales)
+        return self._prefix
 
-    def to_bytes(self) -> bytes:
+    def with_tensors(self, values: Tensor, scales: Tensor | None = None) -> "Entry":
+        return Entry(self.key, self.source, values, scales, self.detail, self.priority)
+
+    def file_parts(self) -> list[memoryview]:
+        """The header, then the tensors' own memory. The safetensors library would copy them twice, under the GIL."""
+        if self.arrival:
+            self.arrival.synchronize()
         named = dict(zip(("values", "scales"), self.tensors, strict=False))
-        return safetensors.torch.save(
-            named if self.detail is None else named | {"detail": torch.from_numpy(self.detail)}
-        )
+        if self.detail is not None:
+            named["detail"] = torch.from_numpy(self.detail)
+        header = {}
+        parts = []
+        end = 0
+        for name, tensor in sorted(named.items(), key=lambda item: -item[1].itemsize):  # so that each is aligned
+            offsets = [end, end := end + tensor.nbytes]
+            header[name] = {"dtype": _DTYPE_NAMES[tensor.dtype], "shape": tensor.shape, "data_offsets": offsets}
+            parts.append(_memory(tensor))
+        text = json.dumps(header, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        return [memoryview(len(text).to_bytes(8, "little") + text), *parts]
 
     @classmethod
     def from_bytes(cls, key: str, source: str, data: bytes) -> "Entry":
-        return cls._from_named(key, source, safetensors.torch.load(data))
+        return cls.read(key, source, len(data), False, BytesIO(data).readinto)
 
     @classmethod
-    def mapped(cls, key: str, source: str, path: Path) -> "Entry":
-        """Its tensors lie in the file's pages until they are copied."""
-        return cls._from_named(key, source, safetensors.torch.load_file(path))
-
-    @classmethod
-    def _from_named(cls, key: str, source: str, named: dict[str, Tensor]) -> "Entry":
-        detail = named["detail"].numpy().copy() if "detail" in named else None
+    def read(cls, key: str, source: str, size: int, pinned: bool, fill: Callable[[memoryview], object]) -> "Entry":
+        """`fill` gives the next bytes of a file of this size, straight into their place. Raises ValueError."""
+        fill(length := memoryview(bytearray(8)))
+        if (header_size := int.from_bytes(length, "little")) > size - 8:
+            raise ValueError("the header is longer than the file")
+        fill(text := memoryview(bytearray(header_size)))
+        named = {}
+        for name, dtype, shape in _described(bytes(text), size - 8 - header_size):
+            named[name] = torch.empty(shape, dtype=dtype, pin_memory=pinned and name != "detail")
+            fill(_memory(named[name]))
+        detail = named["detail"].numpy() if "detail" in named else None
         return cls(key, source, named["values"], named.get("scales"), detail)
 
-    def copied(self, pinned: bool) -> "Entry":
-        copies = [torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=pinned) for tensor in self.tensors]
-        for copy, tensor in zip(copies, self.tensors, strict=True):
-            # torch would start a team of threads for each reader, and those slow the team that is computing.
-            np.copyto(copy.view(torch.uint8).numpy(), tensor.view(torch.uint8).numpy())
-        return self.with_tensors(*copies)
+
+def _described(header: bytes, data_size: int) -> list[tuple[str, torch.dtype, Sequence[int]]]:
+    """In the file's order. The header is not yet checked against its checksum, so it must not size an allocation."""
+    try:
+        fields = sorted(json.loads(header).items(), key=lambda item: item[1]["data_offsets"])
+        tensors = [(name, _DTYPES[own["dtype"]], own["shape"]) for name, own in fields]
+        sizes = [dtype.itemsize * math.prod(shape) for _, dtype, shape in tensors]
+        if sum(sizes) == data_size and min(sizes) >= 0 and "values" in dict(fields):
+            return tensors
+    except (LookupError, TypeError, AttributeError):
+        pass
+    raise ValueError("the header does not describe the file")
+
+
+def _memory(tensor: Tensor) -> memoryview:
+    return tensor.reshape(-1).view(torch.uint8).numpy().data

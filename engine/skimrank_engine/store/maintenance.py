@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..base.streams import progress_bar
 from .database import DiskFullError
-from .disk import Disk
+from .disk import Disk, Record
 from .formats import CATALOGUE, remove_entry_file
 from .store import Store, require_store
 
@@ -75,13 +75,13 @@ class Maintenance:
                 if catalogue.source(source) is None:
                     findings.problems.append(f"{id_!r}: its stored copy is damaged; index it again")
                 bar.update()
-            for key, source, expected in self._entries():
+            for record in self._entries():
                 findings.entries += 1
-                if not self._disk.is_intact(key, source, expected):
+                if not self._disk.is_intact(record):
                     findings.dropped += 1
                     if not catalogue.read_only:
                         with catalogue.transaction() as connection:
-                            self._disk.remove(connection, [(key, source)])
+                            self._disk.remove(connection, [(record.key, record.source)])
                 bar.update()
         return findings
 
@@ -114,8 +114,9 @@ class Maintenance:
         for shard in self._disk.root.glob("??"):
             with self._catalogue.transaction() as connection:
                 files = {path.stem: path.parent.name for path in shard.glob("*/*")}
-                listed = {key for key, _, _ in self._disk.records(list(files))}
+                listed = {record.key for record in self._disk.records(list(files))}
                 self._disk.remove(connection, [item for item in files.items() if item[0] not in listed])
 
-    def _entries(self) -> Iterator[tuple[str, str, str]]:
-        return self._catalogue.paged("SELECT key, source, checksum FROM entries WHERE key > ? ORDER BY key")
+    def _entries(self) -> Iterator[Record]:
+        sql = "SELECT key, source, checksum, bytes FROM entries WHERE key > ? ORDER BY key"
+        return map(Record._make, self._catalogue.paged(sql))

@@ -2,13 +2,10 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-import psutil
 import torch
 
 from skimrank_kernels.language import power_of_two
@@ -16,10 +13,10 @@ from skimrank_kernels.language import power_of_two
 from ..base.cuda import PinnedMemory, copy_streams
 from ..base.devices import Placement
 from ..base.lru import Lru
-from ..base.streams import ahead
+from ..base.streams import ahead, batches
 from ..errors import SkimrankError
-from .disk import Blob, Disk
-from .entry import Entry
+from .disk import Blob, Disk, Record
+from .entry import Entry, Priority
 
 _log = logging.getLogger("skimrank")
 
@@ -27,52 +24,48 @@ _log = logging.getLogger("skimrank")
 _OVERHEAD_BYTES = 2048
 # With less, the blocks of the batches in flight would be pinned afresh again and again.
 _LEAST_IDLE_BYTES = 256 << 20
-
-
-def default_gpu_bytes(placement: Placement, weight_bytes: int) -> int:
-    """Half of what the weights leave, so that batches and other tenants have room."""
-    return max(torch.cuda.mem_get_info(placement.device)[0] - weight_bytes, 0) // 2 if placement.on_gpu else 0
-
-
-def default_host_bytes() -> int:
-    available: int = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # psutil reports the machine's memory, not a container's limit
-        available = min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return available // 4
+_READERS = 4
+# For less, handing work to another thread costs more than the read.
+_BYTES_A_READ = 1 << 20
 
 
 class Tiers:
     def __init__(self, placement: Placement, disk: Disk | None, gpu_bytes: int, host_bytes: int) -> None:
-        self._placement, self.disk = placement, disk
-        self.gpu: Lru[Entry] = Lru(gpu_bytes)
+        self._placement = placement
+        self.disk = disk
+        self.gpu: Lru[Entry] = Lru(gpu_bytes, spare_floor=gpu_bytes // 2)
         # Blocks that were evicted stay pinned for a while, and count towards the budget too.
         self._idle_bytes = host_bytes // 8 if placement.on_gpu else 0
-        self.host: Lru[Entry] = Lru(host_bytes - self._idle_bytes)
+        host_bytes -= self._idle_bytes
+        # With no disk behind it, visual tokens that it lost would have to be encoded again.
+        self.host: Lru[Entry] = Lru(host_bytes, spare_floor=host_bytes // 2 if disk else 0)
         self.hits: Counter[str] = Counter()
         self._pinned = PinnedMemory() if placement.on_gpu else None
 
-    def fetch(self, keys: Collection[str], passing: bool = False) -> dict[str, Entry]:
-        """Those that some tier holds, from the nearest. If `passing`, none moves into a nearer one."""
+    def fetch(self, keys: Collection[str], priority: Priority = "usual") -> dict[str, Entry]:
+        """Those that some tier holds, from the nearest."""
         found: dict[str, Entry] = {}
-        read = partial(self._read, passing=passing)
+        read = partial(self._read, priority=priority)
         for tier, get in (("gpu", self.gpu.get), ("host", self.host.get), ("disk", read)):
-            if len(found) < len(keys):
-                more = get([key for key in keys if key not in found])
+            if len(found) < len(keys) and (tier != "gpu" or self.gpu.used):
+                more = get([key for key in keys if key not in found] if found else list(keys))
                 self.hits[tier] += len(more)
                 found |= more
         self.hits["miss"] += len(keys) - len(found)
-        return {key: replace(entry, passing=True) for key, entry in found.items()} if passing else found
+        if priority == "passing":
+            return {key: replace(entry, priority=priority) for key, entry in found.items()}
+        return found
 
     def absent(self, keys: Collection[str]) -> set[str]:
         """Those that the last tier lacks, found without reading any."""
-        held = [record[0] for record in self.disk.records(list(keys))] if self.disk else self.host.get(keys)
+        held = [record.key for record in self.disk.records(list(keys))] if self.disk else self.host.get(keys)
         return set(keys).difference(held)
 
     def put(self, entries: Sequence[Entry], kept: Collection[str], must_write: bool) -> list[Entry]:
         """`kept` holds the sources that are indexed. A query goes on from memory if the disk fails."""
         if self.disk and entries:
             try:
-                self.disk.write([Blob(e.key, e.source, e.to_bytes(), e.source in kept) for e in entries], must_write)
+                self.disk.write([Blob(e.key, e.source, e.file_parts(), e.source in kept) for e in entries], must_write)
             except SkimrankError as error:
                 if must_write:
                     raise
@@ -83,21 +76,36 @@ class Tiers:
         self._trim()
         return list(entries)
 
+    def cache(self, entries: Iterable[Entry]) -> None:
+        """In memory alone. One that is on the GPU crosses the bus only if it is evicted there."""
+        for entry in entries:
+            if entry.values.is_cpu:
+                self._hold(entry)
+            else:
+                self._hold_on_gpu(entry)
+        self._trim()
+
     def on_device(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         """Copies run on their own stream, beside the batch before this one."""
-        if not self._placement.on_gpu or not any(entry.values.is_cpu for entry in entries):
+        if not self._placement.on_gpu:
             return entries
-        compute = torch.cuda.current_stream(self._placement.device)
-        copies, moved = copy_streams(self._placement.device).up, {}
+        if not (on_host := {entry.key: entry for entry in entries if entry.values.is_cpu}):
+            return entries
+        device = self._placement.device
+        compute = torch.cuda.current_stream(device)
+        copies = copy_streams(device).up
+        moved = {}
         with torch.cuda.stream(copies):
-            for key, entry in {entry.key: entry for entry in entries if entry.values.is_cpu}.items():
-                tensors = [tensor.to(self._placement.device, non_blocking=True) for tensor in entry.tensors]
-                for tensor in tensors:
-                    tensor.record_stream(compute)  # its memory is not reused while kernels may still read it
-                moved[key] = entry.with_tensors(*tensors)
-                if not entry.passing:
-                    self.gpu.put(key, moved[key], sum(tensor.nbytes for tensor in tensors))
+            for key, entry in on_host.items():
+                if entry.arrival:
+                    copies.wait_event(entry.arrival)
+                moved[key] = entry.with_tensors(*(tensor.to(device, non_blocking=True) for tensor in entry.tensors))
         compute.wait_stream(copies)
+        for entry in moved.values():
+            for tensor in entry.tensors:
+                tensor.record_stream(compute)  # its memory is not reused while kernels may still read it
+            if entry.priority != "passing" and self.gpu.budget:
+                self._hold_on_gpu(entry)
         return [moved.get(entry.key, entry) for entry in entries]
 
     def forget(self, sources: Collection[str]) -> None:
@@ -110,31 +118,44 @@ class Tiers:
         if self._pinned:
             self._pinned.release()
 
-    def _trim(self) -> None:
-        if self._pinned:
-            self._pinned.trim(max(self._idle_bytes, _LEAST_IDLE_BYTES))
-
-    def _read(self, keys: Sequence[str], passing: bool) -> dict[str, Entry]:
+    def _read(self, keys: Sequence[str], priority: Priority) -> dict[str, Entry]:
         if not (disk := self.disk):
             return {}
 
-        def read(record: tuple[str, str, str]) -> Entry | None:
-            key, source, _ = record
-            # A writer may evict the file between the check and the read.
-            with suppress(OSError, RuntimeError):
-                if disk.is_intact(*record):
-                    entry = Entry.mapped(key, source, disk.path(source, key)).copied(self._placement.on_gpu)
-                    return entry if passing else self._hold(entry)
-            return None
+        def read(records: list[Record]) -> list[Entry]:
+            entries = []
+            for record in records:
+                parse = partial(Entry.read, record.key, record.source, record.bytes, self._placement.on_gpu)
+                if entry := disk.read(record, parse):
+                    entry.priority = priority
+                    entries.append(entry if priority == "passing" else self._hold(entry))
+            return entries
 
-        found = {entry.key: entry for entry in ahead(read, disk.records(keys), 4) if entry}
+        groups = batches(disk.records(keys), lambda record: record.bytes, _BYTES_A_READ)
+        found = {entry.key: entry for entries in ahead(read, groups, _READERS) for entry in entries}
         self._trim()
         return found
 
     def _hold(self, entry: Entry) -> Entry:
-        sizes = [tensor.nbytes for tensor in entry.tensors]
-        if self._placement.on_gpu:
+        if self._placement.on_gpu and not entry.arrival:
             entry = entry.with_tensors(*(tensor.pin_memory() for tensor in entry.tensors))
-            sizes = [power_of_two(size) for size in sizes]  # as torch's pinned allocator rounds them
-        self.host.put(entry.key, entry, sum(sizes) + _OVERHEAD_BYTES)
+        self.host.put(entry.key, entry, self._host_bytes(entry), entry.priority == "spare")
         return entry
+
+    def _hold_on_gpu(self, entry: Entry) -> None:
+        size = sum(tensor.nbytes for tensor in entry.tensors)
+        for evicted in self.gpu.put(entry.key, entry, size, entry.priority == "spare"):
+            # Only a spare entry may be in no other tier.
+            is_only_copy = evicted.priority == "spare" and not self.host.get([evicted.key])
+            if is_only_copy and self._host_bytes(evicted) <= self.host.budget:
+                download = self._placement.download(evicted.tensors)
+                self._hold(replace(evicted.with_tensors(*download.copies), arrival=download.done))
+
+    def _host_bytes(self, entry: Entry) -> int:
+        sizes = [tensor.nbytes for tensor in entry.tensors]
+        # torch's pinned allocator rounds them up.
+        return sum(map(power_of_two, sizes) if self._placement.on_gpu else sizes) + _OVERHEAD_BYTES
+
+    def _trim(self) -> None:
+        if self._pinned:
+            self._pinned.trim(max(self._idle_bytes, _LEAST_IDLE_BYTES))

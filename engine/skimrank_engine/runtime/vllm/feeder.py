@@ -10,15 +10,16 @@ from torch import Tensor
 
 from skimrank_kernels import TRITON, ops_for
 from skimrank_kernels.scatter import Loads, load_table, scatter_torch, scatter_triton
-from skimrank_kernels.sequences import Ints, Prefix
+from skimrank_kernels.sequences import Ints
 
 from ...base.devices import Placement
+from ...store.budgets import default_gpu_bytes
 from ...store.entry import Entry
 from ...store.store import Store
-from ...store.tiers import Tiers, default_gpu_bytes
+from ...store.tiers import Tiers
 from ..interface import Pair
 from ..packing import gather_features, upload
-from .messages import Batch, Job, Start
+from .messages import Parcel, Request, Start
 
 Ticket = tuple[int, int]  # a batch's number, and a job's index in it
 
@@ -43,7 +44,7 @@ class Inputs(NamedTuple):
 
 
 class _Held(NamedTuple):
-    job: Job
+    job: Request
     entries: list[Entry]
     weights: Tensor
 
@@ -58,7 +59,7 @@ class Feeder:
         self._scatter = scatter_triton if self._ops is TRITON else scatter_torch
         self._held: dict[Ticket, _Held] = {}
 
-    def hold(self, batch: Batch) -> set[str]:
+    def hold(self, batch: Parcel) -> set[str]:
         """Keeps the batch's entries until it has run, whatever happens to the store. Returns the keys not found."""
         found = {key: Entry.from_bytes(key, "", data) for key, data in batch.enclosed.items()}
         for key, entry in found.items():
@@ -83,7 +84,7 @@ class Feeder:
                 if job.stored and admitted.cached < end:
                     kind.append((entry, _slots(admitted, block, max(first, admitted.cached), end)))
         for kind in filter(None, (heads, prefixes)):  # a head is not quantised, so each kind has its own launch
-            stored = [Prefix(*entry.tensors) for entry in self._tiers.on_device([entry for entry, _ in kind])]
+            stored = [entry.prefix for entry in self._tiers.on_device([entry for entry, _ in kind])]
             slots = [own for _, own in kind]
             loads = Loads(stored, slots, *upload(self._placement, load_table(stored, slots)))
             for layer, cache in enumerate(caches):
@@ -95,7 +96,7 @@ class Feeder:
             job, entries, _ = self._held[admitted.ticket]
             prompt, window, first = job.prompt, job.window, max(admitted.cached, job.stored)
             count, lead = len(job.tokens) - first, len(prompt.head)
-            own = np.concatenate([prompt.head, window.ids, prompt.tail])
+            own = np.concatenate([prompt.head.ids, window.ids, prompt.tail.ids])
             around = np.tile(np.r_[:lead, lead + window.span : lead + window.span + len(prompt.tail)], (3, 1))
             positions.append(np.hstack([around[:, :lead], window.positions + lead, around[:, lead:]])[:, -count:])
             slots.append(_slots(admitted, block, first, len(job.tokens)))

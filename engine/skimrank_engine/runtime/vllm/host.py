@@ -5,19 +5,19 @@ import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from .messages import Batch, Failure, Ready, Reply, Start
+from .messages import Failure, Parcel, Ready, Reply, Start
 
 
 def serve(connection: Connection, start: Start) -> None:
-    from .internals import Runner
+    from .internals import Stepper
 
-    runner = Runner(start)
+    runner = Stepper(start)
     running: dict[int, tuple[dict[int, tuple[float, int]], int]] = {}  # each batch's results so far, and its size
     try:
         connection.send(Ready(runner.loads_prefixes))
         while True:
             while not running or connection.poll():
-                batch: Batch = connection.recv()
+                batch: Parcel = connection.recv()
                 if missing := runner.add(batch):
                     connection.send(Reply(batch.number, missing=missing))
                 else:

@@ -30,14 +30,14 @@ from ...base.devices import Placement
 from ...models.checkpoint import Checkpoint
 from ...models.hub import Files
 from .feeder import PLAIN_CACHES, Admitted, Feeder, Ticket
-from .messages import Batch, Start
+from .messages import Parcel, Start
 from .plugin import ARCHITECTURE
 from .rendezvous import meet_in_a_file
 
 # mypy: disable-error-code="misc"
 
 
-class Runner:
+class Stepper:
     """An engine whose scheduler runs in this process."""
 
     def __init__(self, start: Start) -> None:
@@ -49,7 +49,7 @@ class Runner:
         }
         self.loads_prefixes = all(self._engine.collective_rpc("open_store", args=(start,)))
 
-    def add(self, batch: Batch) -> set[str]:
+    def add(self, batch: Parcel) -> set[str]:
         """Queues the batch, unless some worker lacks entries; then it returns their keys."""
         # As bytes, since vLLM 0.26 would hand workers large arrays as views of shared memory that it then reuses.
         if missing := set().union(*self._engine.collective_rpc("hold_batch", args=(pickle.dumps(batch),))):

@@ -20,7 +20,7 @@ from ..interface import Pair
 STAMP = 16
 
 
-class Job(NamedTuple):
+class Request(NamedTuple):
     """A pair, as one request."""
 
     prompt: Prompt
@@ -31,9 +31,9 @@ class Job(NamedTuple):
     read: int  # trailing tokens that the readout pools
 
 
-class Batch(NamedTuple):
+class Parcel(NamedTuple):
     number: int
-    jobs: list[Job]
+    jobs: list[Request]
     weights: NDArray[np.float32]  # the readout's
     enclosed: dict[str, bytes]  # entries that a worker could not find
 
@@ -62,16 +62,18 @@ class Start(NamedTuple):
     adapters: dict[str | None, str]  # folders, by the name that a prompt gives
 
 
-def describe(pair: Pair, image_token: int, pooled: bool, head: Entry | None) -> tuple[Job, list[Entry]]:
+def describe(pair: Pair, image_token: int, pooled: bool, head: Entry | None) -> tuple[Request, list[Entry]]:
     """The job, and the entries that its handles name. `head` is given under a document-first readout."""
     prompt, window, entries, stored = pair.prompt, pair.window, list(pair.features), 0
     body, first_hidden = window.ids, np.flatnonzero(window.ids == image_token)[:1]
+    tail = prompt.tail
     if head:
+        tail = tail.after(prompt.lead)
         entries = [head, pair.prefix] if pair.prefix else [head]
         stored = sum(entry.values.shape[2] for entry in entries)
         body = np.zeros(stored - len(prompt.head), np.int64)
         window, first_hidden = replace(NO_DOCUMENT, span=window.span), np.arange(len(body))[:1]
-    handles, tokens = [entry.key for entry in entries], np.concatenate([prompt.head, body, prompt.tail])
+    handles, tokens = [entry.key for entry in entries], np.concatenate([prompt.head.ids, body, tail.ids])
     # The prefix cache keys a block by its ids and all before, and placeholders look alike. So the ids around the
     # first placeholder give way to a digest of what they all stand for. The worker has the true ids.
     for row in first_hidden + len(prompt.head):
@@ -80,7 +82,7 @@ def describe(pair: Pair, image_token: int, pooled: bool, head: Entry | None) -> 
         _stamp(tokens, row, bytes.fromhex(content))
     if pooled:  # every token of the tail is read, so none may come from the cache
         _stamp(tokens, len(tokens) - len(prompt.tail), secrets.token_bytes(STAMP))
-    return Job(prompt, window, tokens, handles, stored, len(prompt.tail) if pooled else 1), entries
+    return Request(prompt, window, tokens, handles, stored, len(prompt.tail) if pooled else 1), entries
 
 
 def _stamp(tokens: Ints, row: int, data: bytes) -> None:

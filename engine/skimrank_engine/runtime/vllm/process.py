@@ -6,14 +6,15 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
+from ...base import forks
 from ...errors import SkimrankError
 from ..scheduler import StoppedError
-from .messages import Batch, Failure, Reply, Start
+from .messages import Failure, Parcel, Reply, Start
 
 _SECONDS_TO_EXIT = 30
 
@@ -24,6 +25,8 @@ class EngineProcess:
         self._replies: dict[int, Reply] = {}
         self._awaited: set[int] = set()
         self._connection, theirs = Pipe()
+        # A forked child would hold the pipe open, and so keep vLLM alive after this process is killed.
+        forks.watch(self, nullcontext(), lambda own: own._connection.close())
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", f"{__package__}.host", str(theirs.fileno())],
@@ -42,7 +45,7 @@ class EngineProcess:
             self._end(0)
             raise
 
-    def submit(self, batch: Batch) -> bool:
+    def submit(self, batch: Parcel) -> bool:
         """False if the engine has been closed."""
         with self._talking(StoppedError, "vLLM stopped"):
             if self._connection.closed:

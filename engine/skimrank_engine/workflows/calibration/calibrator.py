@@ -9,18 +9,19 @@ import numpy as np
 import torch
 
 from ...base.streams import progress_bar
-from ...engine import Engine
 from ...errors import SkimrankError
-from ...pairs.corpus import Use
+from ...pairs.corpus import owners_of
 from ...scoring.fusion import WeightRule
-from ...scoring.prefixes import kept_tokens
-from ...scoring.readout import Readout, Setting
+from ...scoring.pipeline import Pipeline
+from ...scoring.readout import FastSetting, Readout
+from ...scoring.routes import Route
+from ...scoring.subsampling import kept_tokens
 from ...settings import Order, Pattern, check_choice, check_range
 from .fitting import Fit, fit_readout
 from .fusion_weight import choose_weight, estimate_weights
 from .lists import RankedList
 from .ridge import Design
-from .states import Sample, States, compressed_states, design_of, teacher_margins
+from .states import Sample, States, design_of, route_states, teacher_margins
 
 KEPT_FRACTIONS = (1.0, 0.5, 0.25)
 # A long document is a few of its windows here, so that it neither outweighs the others nor takes all the time.
@@ -52,7 +53,7 @@ class Search:
 
 @dataclass(frozen=True)
 class Trial:
-    setting: Setting
+    setting: FastSetting
     agreement: float
     error: float
     cost: float  # FLOPs a pair, as a share of `exact`'s
@@ -97,19 +98,20 @@ class CalibrationError(SkimrankError):
 
 
 class Calibrator:
-    def __init__(self, engine: Engine, search: Search, instruction: str | None) -> None:
-        self._engine, self._search, self._shape = engine, search, engine.model.description.decoder
+    def __init__(self, pipeline: Pipeline, search: Search, instruction: str | None) -> None:
+        self._pipeline, self._search, self._shape = pipeline, search, pipeline.model.description.decoder
         check_range("depth", search.depth, 1, self._shape.layers)
-        self._fitted_on = engine.readouts.fitted_on(instruction)
+        self._fitted_on = pipeline.readouts.fitted_on(instruction)
         self._instruction = self._fitted_on["instruction"]
+        self._on_prefixes = pipeline.router.trial(FastSetting("document-first", 1, 1.0), self._instruction)
 
     def run(self, lists: Sequence[RankedList]) -> Calibration:
-        engine, search = self._engine, self._search
+        pipeline, search = self._pipeline, self._search
         samples = [self.sample(ranked) for ranked in lists]
         design = design_of(samples)
-        pairs = sum(len(sample.uses) for sample in samples)
-        with progress_bar("scoring exactly", pairs, "pairs", engine.settings.progress) as bar:
-            targets = teacher_margins(engine, samples, self._instruction, bar.update)
+        pairs = sum(len(sample.windows) for sample in samples)
+        with progress_bar("scoring exactly", pairs, "pairs", pipeline.settings.progress) as bar:
+            targets = teacher_margins(pipeline, samples, self._instruction, bar.update)
         fitted = self._fit_all(samples, targets, design)
         outcome = Calibration(list(fitted), search.target, len(samples))
         if not outcome.adequate and design.holds_out_documents and design.documents < _FEW_DOCUMENTS:
@@ -121,9 +123,9 @@ class Calibrator:
         chosen = outcome.adequate[0]
         fit = fitted[chosen]
         estimates = estimate_weights(lists, samples, fit.held_out, design.split(targets.astype(np.float64)))
-        saved = engine.readouts.saved_fusion_weight(self._instruction)
+        saved = pipeline.readouts.saved_fusion_weight(self._instruction)
         weight, source = choose_weight(search.fusion_weight, estimates, saved)
-        seen = {use.candidate.outline.source for sample in samples for use in sample.uses}
+        seen = {window.source for sample in samples for window in sample.windows}
         readout = Readout(
             chosen.setting,
             torch.tensor(fit.weights, dtype=torch.float32),
@@ -135,65 +137,70 @@ class Calibrator:
             weight,
             documents=None if design.holds_out_documents else sorted(seen),
         )
-        engine.readouts.save(readout)
+        pipeline.readouts.save(readout)
         return replace(outcome, readout=readout, fusion_source=source, fusion_estimate=estimates.without_labels)
 
     def _fit_all(self, samples: Sequence[Sample], targets: States, design: Design) -> dict[Trial, Fit]:
         """Every setting, cheapest first."""
-        engine, search, passes, fitted = self._engine, self._search, self._passes(samples), {}
-        with progress_bar("calibrating", len(targets) * len(passes), "pairs", engine.settings.progress) as bar:
+        pipeline, search, passes, fitted = self._pipeline, self._search, self._passes(samples), {}
+        with progress_bar("calibrating", len(targets) * len(passes), "pairs", pipeline.settings.progress) as bar:
             for deepest in passes:
-                states, blanks = compressed_states(engine, samples, deepest, self._instruction, bar.update)
-                layer_flops, token_bytes = self._unit_costs(samples, deepest)
+                route = pipeline.router.trial(deepest, self._instruction)
+                states, blanks = route_states(pipeline, samples, route, bar.update)
+                layer_flops, token_bytes = self._unit_costs(samples, route, deepest)
                 for depth in range(search.depth or 1, deepest.depth + 1):
                     fit = fit_readout(states[:, depth - 1], blanks[:, depth - 1], targets, design, search.pool_mean)
-                    setting = Setting(deepest.order, depth, deepest.keep, search.pattern)
+                    setting = FastSetting(deepest.order, depth, deepest.keep, search.pattern)
                     size = token_bytes * (depth if setting.uses_prefix else 1)
                     trial = Trial(setting, fit.agreement, fit.error, layer_flops * depth, int(size))
                     fitted[trial] = fit
         return {trial: fitted[trial] for trial in sorted(fitted, key=lambda trial: (trial.cost, trial.bytes))}
 
     def sample(self, ranked: RankedList) -> Sample:
-        engine, uses, chance = self._engine, [], random.Random(ranked.query)
-        prompts = (engine.model.prompter.prompt(ranked.query, self._instruction, order) for order in _ORDERS)
-        room = engine.scorer.stable_room(min(prompt.room for prompt in prompts))
-        for candidate in ranked.candidates:
-            windows = candidate.outline.windows(room, engine.model.profile.cuts)
-            uses += [Use(candidate, window) for window in chance.sample(windows, min(len(windows), _MOST_WINDOWS))]
-        return Sample(ranked.query, uses)
+        """With windows that fit a pair in either order."""
+        prompter = self._pipeline.model.prompter
+        prompts = [prompter.prompt(ranked.query, self._instruction, order) for order in _ORDERS]
+        shortest = min(prompts, key=lambda prompt: prompt.room)
+        chance = random.Random(ranked.query)
+        windows = []
+        for own in self._on_prefixes.windows(shortest, ranked.candidates):
+            windows += chance.sample(own, min(len(own), _MOST_WINDOWS))
+        return Sample(ranked.query, windows, owners_of(ranked.candidates))
 
-    def _passes(self, samples: Sequence[Sample]) -> list[Setting]:
+    def _passes(self, samples: Sequence[Sample]) -> list[FastSetting]:
         search = self._search
-        visual = any(use.window.sheets for sample in samples for use in sample.uses)
+        visual = any(window.sheets for sample in samples for window in sample.windows)
         fractions = [search.keep] if search.keep else KEPT_FRACTIONS if visual else [1.0]
         orders = [search.order] if search.order else _ORDERS
         return [
-            Setting(order, search.depth or self._shape.layers, keep, search.pattern)
+            FastSetting(order, search.depth or self._shape.layers, keep, search.pattern)
             for order in orders
             for keep in fractions
         ]
 
-    def _unit_costs(self, samples: Sequence[Sample], setting: Setting) -> tuple[float, float]:
+    def _unit_costs(self, samples: Sequence[Sample], route: Route, setting: FastSetting) -> tuple[float, float]:
         """One layer's FLOPs over all of `exact`'s; and the mean bytes of a document, for one layer if a prefix."""
-        engine, shape = self._engine, self._shape
+        pipeline, shape = self._pipeline, self._shape
+        exact_route = pipeline.router.whole(self._instruction)
         exact = flops = size = 0.0
         for sample in samples:
-            own = engine.scorer.prompt(sample.query, self._instruction, None)
-            prompt = engine.model.prompter.prompt(sample.query, self._instruction, setting.order)
-            sampled: Counter[int] = Counter()
-            for candidate, window in sample.uses:
-                sampled[id(candidate)] += len(window.ids)
-            for candidate, window in sample.uses:
+            own = exact_route.prompt(sample.query)
+            prompt = route.prompt(sample.query)
+            sampled: Counter[str] = Counter()
+            for window in sample.windows:
+                sampled[window.source] += len(window)
+            for window in sample.windows:
                 kept = kept_tokens(window, setting.keep)
-                exact += shape.executed_flops(len(window.ids) + len(own.tail), len(own.head), shape.layers, read=1)
-                whole = 1.0 if engine.model.profile.cuts else candidate.outline.length / sampled[id(candidate)]
+                exact += shape.executed_flops(len(window) + len(own.tail), len(own.head), shape.layers, read=1)
+                length = sample.owners[window.source].outline.length
+                whole = 1.0 if pipeline.model.profile.cuts else length / sampled[window.source]
                 if setting.uses_prefix:
                     flops += shape.layer_flops(len(prompt.tail), len(prompt.head) + kept)
-                    size += whole * shape.prefix_bytes(kept, 1)
+                    size += whole * kept * shape.prefix_token_bytes()
                 else:
                     flops += shape.layer_flops(kept + len(prompt.tail), len(prompt.head))
-                    size += whole * sum(map(engine.encoder.entry_bytes, window.sheets.values()))
-        return flops / exact, size / sum(len({id(use.candidate) for use in sample.uses}) for sample in samples)
+                    size += whole * sum(map(pipeline.encoder.entry_bytes, window.sheets))
+        return flops / exact, size / sum(len(sample.owners) for sample in samples)
 
 
 _ORDERS: tuple[Order, ...] = ("document-first", "query-first")

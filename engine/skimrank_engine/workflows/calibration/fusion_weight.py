@@ -54,7 +54,7 @@ def choose_weight(
 
 
 def _best_parts(ranked: RankedList, sample: Sample, margins: ArrayLike) -> list[float]:
-    best: dict[int, float] = {}
-    for use, margin in zip(sample.uses, np.asarray(margins).tolist(), strict=True):
-        best[id(use.candidate)] = max(margin, best.get(id(use.candidate), margin))
-    return [best[id(candidate)] for candidate in ranked.candidates]
+    best: dict[str, float] = {}
+    for window, margin in zip(sample.windows, np.asarray(margins).tolist(), strict=True):
+        best[window.source] = max(margin, best.get(window.source, margin))
+    return [best[candidate.outline.source] for candidate in ranked.candidates]

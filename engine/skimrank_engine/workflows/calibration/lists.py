@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from ...datasets.bm25 import bm25_run
 from ...datasets.trec import Run
 from ...documents.plan import searchable_text
-from ...engine import Engine
 from ...errors import SkimrankError
 from ...pairs.corpus import Candidate
+from ...scoring.pipeline import Pipeline
 from ...settings import check_range
 
 LEAST_QUERIES = 4
@@ -28,7 +28,7 @@ class RankedList:
 
 
 def gather_lists(
-    engine: Engine,
+    pipeline: Pipeline,
     queries: Sequence[str] | Mapping[str, str] | None,
     run: Run | None,
     qrels: Run | None,
@@ -42,10 +42,10 @@ def gather_lists(
         raise SkimrankError("queries must be a list of str, not one str")
     if (run is not None or qrels is not None) and not isinstance(queries, Mapping):
         raise SkimrankError("a run or qrels need queries with ids")
-    if engine.store.catalogue.count() < 2:
+    if pipeline.store.catalogue.count() < 2:
         raise SkimrankError("calibration needs at least two indexed documents")
     chance = random.Random(seed)
-    texts = _stored_texts(engine, chance) if run is None else {}
+    texts = _stored_texts(pipeline, chance) if run is None else {}
     if queries is None:
         queries = drawn_queries(list(texts.values()), most_queries, chance)
     named = queries if isinstance(queries, Mapping) else {str(n): query for n, query in enumerate(queries, 1)}
@@ -68,14 +68,16 @@ def gather_lists(
         ids = best + chance.sample(others, min(candidates - len(best), len(others)))
         scores = [run[id_][document] for document in best] if len(best) == len(ids) else None
         relevance = [qrels[id_].get(document, 0) for document in ids] if qrels and id_ in qrels else None
-        lists.append(RankedList(query, engine.corpus.stored(ids), scores, relevance))
+        lists.append(RankedList(query, pipeline.corpus.stored(ids), scores, relevance))
     return lists
 
 
-def _stored_texts(engine: Engine, chance: random.Random) -> dict[str, str]:
+def _stored_texts(pipeline: Pipeline, chance: random.Random) -> dict[str, str]:
     texts = {}
-    for id_, key in heapq.nsmallest(_MOST_DOCUMENTS, engine.store.catalogue.documents(), key=lambda _: chance.random()):
-        source = engine.corpus.stored_source(key, repr(id_))
+    for id_, key in heapq.nsmallest(
+        _MOST_DOCUMENTS, pipeline.store.catalogue.documents(), key=lambda _: chance.random()
+    ):
+        source = pipeline.corpus.stored_source(key, repr(id_))
         texts[id_] = searchable_text(source, _MOST_PDF_PAGES)[:_MOST_CHARACTERS]
     return texts
 

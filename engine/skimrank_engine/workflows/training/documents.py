@@ -6,9 +6,10 @@ from ...datasets.bm25 import bm25_run
 from ...datasets.trec import Run
 from ...documents.plan import searchable_text
 from ...documents.source import Document, Limits, Source, document_name, read_source
-from ...engine import Engine
 from ...errors import SkimrankError, blame, listed
-from ..indexing import Documents, Indexer, survey
+from ...scoring.pipeline import Pipeline
+from ..indexing.indexer import Indexer
+from ..indexing.surveying import Documents, survey
 
 
 class Pool:
@@ -26,9 +27,9 @@ class Pool:
         texts = {id_: text_of(self._source(id_, document), id_, self._limits) for id_, document in self._documents}
         return bm25_run(texts, queries, depth)
 
-    def store(self, engine: Engine, ids: Collection[str]) -> None:
+    def store(self, pipeline: Pipeline, ids: Collection[str]) -> None:
         """Encodes what the store lacks. Unlike indexing, it never replaces a document."""
-        held, wanted = engine.store.catalogue.sources_of(list(ids)), set(ids)
+        held, wanted = pipeline.store.catalogue.sources_of(list(ids)), set(ids)
 
         def chosen() -> Iterator[tuple[str, Document]]:
             return (item for item in self._documents if item[0] in wanted)
@@ -38,7 +39,7 @@ class Pool:
             raise SkimrankError(f"the qrels, run or scores name documents that the corpus lacks: {listed(missing)}")
         if changed := [id_ for id_, key in held.items() if keys[id_] != key]:
             raise SkimrankError(f"the store holds other documents under the ids {listed(changed)}")
-        indexer = Indexer(engine, None)
+        indexer = Indexer(pipeline, None)
         indexer.run(chosen(), indexer.estimate(*survey(chosen())).documents)
 
     def _source(self, id_: str, document: Document) -> Source:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...datasets.trec import Run
-from ...engine import Engine
 from ...errors import SkimrankError, blame
+from ...scoring.pipeline import Pipeline
 from .data import TrainingData
 from .documents import Pool
 from .lists import Example, Lists, draw_lists
@@ -24,19 +24,19 @@ class Prepared:
     baselines: dict[str, Run]
 
 
-def prepare(engine: Engine, team: Team, data: TrainingData, recipe: Recipe) -> Prepared:
-    pool = Pool(data.documents, engine.corpus.limits)
-    eval_pool = pool if data.eval_documents is None else Pool(data.eval_documents, engine.corpus.limits)
+def prepare(pipeline: Pipeline, team: Team, data: TrainingData, recipe: Recipe) -> Prepared:
+    pool = Pool(data.documents, pipeline.corpus.limits)
+    eval_pool = pool if data.eval_documents is None else Pool(data.eval_documents, pipeline.corpus.limits)
     lists = draw_lists(data, recipe, pool, eval_pool)
     training, held = lists.distilled + lists.contrasted, lists.held_out
     for id_, query in {example.id: example.query for example in training + held}.items():
         with blame(f"query {id_!r}", SkimrankError):
-            engine.scorer.prompt(query, recipe.instruction, None)
+            pipeline.router.whole(recipe.instruction).prompt(query)
     name = recipe.teacher if data.teacher_scores is None and lists.distilled else None
-    teacher = None if name is None else Teacher(name, engine, recipe.teacher_batch)
+    teacher = None if name is None else Teacher(name, pipeline, recipe.teacher_batch)
 
     for source, examples in [(pool, training + held)] if eval_pool is pool else [(pool, training), (eval_pool, held)]:
-        source.store(engine, team.share(document_ids(examples)))
+        source.store(pipeline, team.share(document_ids(examples)))
         team.wait()
     targets = team.merged(teacher.scores(team.share(lists.distilled + held))) if teacher else data.teacher_scores or {}
 

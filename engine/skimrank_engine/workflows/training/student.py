@@ -15,13 +15,14 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor
 from transformers import AutoModelForImageTextToText
 
-from ...engine import Engine
 from ...errors import blame
 from ...models.profile import ADAPTER_RECORD, RECORDED_SETTINGS
 from ...models.prompts import Prompt
-from ...pairs.corpus import Use
+from ...pairs.corpus import Owners, owners_of
+from ...pairs.windows import Window
 from ...runtime.interface import Pair
 from ...runtime.packing import pack
+from ...scoring.pipeline import Pipeline
 from .lists import Example
 from .recipe import Recipe
 
@@ -30,8 +31,10 @@ _LENGTH_STEP = 1.3
 
 
 class Student:
-    def __init__(self, engine: Engine, recipe: Recipe) -> None:
-        self._engine, self._instruction, model = engine, recipe.instruction, engine.model
+    def __init__(self, pipeline: Pipeline, recipe: Recipe) -> None:
+        self._pipeline = pipeline
+        self._route = pipeline.router.whole(recipe.instruction)
+        model = pipeline.model
         placement, prefix = model.placement, model.description.decoder_prefix
         whole = AutoModelForImageTextToText.from_pretrained(model.profile.files.folder, dtype=placement.dtype)
         whole.name_or_path = whole.config.name_or_path = model.profile.files.name  # what the adapter calls its base
@@ -54,40 +57,40 @@ class Student:
     @torch.no_grad()
     def scores(self, example: Example) -> list[float]:
         """As the engine gives them: a document scores as its best window."""
-        prompt, documents = self._windows(example)
-        margins = self._margins(prompt, [use for uses in documents for use in uses])
-        return torch.stack([own.max() for own in margins.split([len(uses) for uses in documents])]).tolist()
+        prompt, documents, owners = self._windows(example)
+        margins = self._margins(prompt, [window for windows in documents for window in windows], owners)
+        return torch.stack([own.max() for own in margins.split(list(map(len, documents)))]).tolist()
 
     def logits(self, examples: Sequence[Example]) -> Sequence[Tensor]:
         """With gradients. Only a document's best window has one, so the others run without and take no memory."""
         pairs: list[Pair] = []
         for example in examples:
-            prompt, documents = self._windows(example)
-            with torch.no_grad():
-                best = [uses[int(self._margins(prompt, uses).argmax()) if len(uses) > 1 else 0] for uses in documents]
-            pairs += [pair for batch in self._batches(prompt, best) for pair in batch]
+            prompt, documents, owners = self._windows(example)
+            best = [self._best(prompt, windows, owners) for windows in documents]
+            pairs += [pair for batch in self._batches(prompt, best, owners) for pair in batch]
         return torch.split(self._run(pairs), [len(example.documents) for example in examples])
 
     def save(self, folder: Path) -> None:
         with blame(folder, OSError):
             self._adapted.save_pretrained(str(folder), save_embedding_layers=False)
-            (folder / ADAPTER_RECORD).write_text(json.dumps(recorded_settings(self._engine), indent=2) + "\n")
+            (folder / ADAPTER_RECORD).write_text(json.dumps(recorded_settings(self._pipeline), indent=2) + "\n")
             # safetensors makes its file private, and a server often runs as another user.
             shutil.copymode(folder / ADAPTER_RECORD, folder / "adapter_model.safetensors")
 
-    def _windows(self, example: Example) -> tuple[Prompt, list[list[Use]]]:
-        engine = self._engine
-        prompt, cut = engine.scorer.prompt(example.query, self._instruction, None), engine.model.profile.cuts
-        candidates = engine.corpus.stored(example.documents)
-        return prompt, [[Use(c, window) for window in c.outline.windows(prompt.room, cut)] for c in candidates]
+    def _windows(self, example: Example) -> tuple[Prompt, list[list[Window]], Owners]:
+        prompt = self._route.prompt(example.query)
+        candidates = self._pipeline.corpus.stored(example.documents)
+        return prompt, self._route.windows(prompt, candidates), owners_of(candidates)
 
-    def _batches(self, prompt: Prompt, uses: Sequence[Use]) -> Iterator[list[Pair]]:
-        return (
-            pairs for pairs, _ in self._engine.scorer.pair_batches(prompt, uses, None, "", self._engine.batch_tokens)
-        )
+    @torch.no_grad()
+    def _best(self, prompt: Prompt, windows: Sequence[Window], owners: Owners) -> Window:
+        return windows[int(self._margins(prompt, windows, owners).argmax()) if len(windows) > 1 else 0]
 
-    def _margins(self, prompt: Prompt, uses: Sequence[Use]) -> Tensor:
-        return torch.cat([self._run(pairs) for pairs in self._batches(prompt, uses)])
+    def _batches(self, prompt: Prompt, windows: Sequence[Window], owners: Owners) -> Iterator[list[Pair]]:
+        return (work.pairs for work in self._route.work(prompt, windows, owners, self._pipeline.batch_tokens))
+
+    def _margins(self, prompt: Prompt, windows: Sequence[Window], owners: Owners) -> Tensor:
+        return torch.cat([self._run(pairs) for pairs in self._batches(prompt, windows, owners)])
 
     def _run(self, pairs: Sequence[Pair]) -> Tensor:
         lengths = np.array([len(pair.prompt.head) + len(pair.window.ids) + len(pair.prompt.tail) for pair in pairs])
@@ -97,8 +100,8 @@ class Student:
         return margins[np.argsort(order).tolist()]
 
     def _forward(self, pairs: Sequence[Pair]) -> Tensor:
-        model = self._engine.model
-        placement, batch = model.placement, pack(model, self._engine.tiers, pairs, depth=0).batch
+        model = self._pipeline.model
+        placement, batch = model.placement, pack(model, self._pipeline.tiers, pairs, depth=0).batch
         # Unpacked to [pairs, longest]: the shared head, the pair's own rows, then its last row repeated. Attention is
         # causal, so that padding needs no mask.
         start, length, head_start, head_length = batch.sequences.spans[-len(pairs) :].T[..., None]
@@ -122,10 +125,12 @@ class Student:
         return states[list(range(len(pairs))), last.ravel().tolist()].float() @ self._margin
 
 
-def recorded_settings(engine: Engine) -> dict[str, Any]:
+def recorded_settings(pipeline: Pipeline) -> dict[str, Any]:
     """With defaults filled in, so that the adapter does not depend on them."""
-    profile = engine.model.profile
-    values = vars(engine.settings) | vars(profile) | asdict(profile.page) | {"prompt": profile.description.prompt.name}
+    profile = pipeline.model.profile
+    values = (
+        vars(pipeline.settings) | vars(profile) | asdict(profile.page) | {"prompt": profile.description.prompt.name}
+    )
     return {name: values[name] for name in RECORDED_SETTINGS}
 
 

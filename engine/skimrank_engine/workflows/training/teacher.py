@@ -12,10 +12,10 @@ import torch
 
 from ...base.hashing import digest
 from ...base.streams import batches, progress_bar
-from ...engine import Engine
 from ...errors import SkimrankError, blame
 from ...models.hub import Files
 from ...models.hub_client import load_pretrained
+from ...scoring.pipeline import Pipeline
 from .documents import text_of
 from .lists import Example
 
@@ -27,8 +27,8 @@ _SAVED_AS = "config_sentence_transformers.json"
 
 
 class Teacher:
-    def __init__(self, name: str, engine: Engine, batch: int) -> None:
-        self._name, self._engine, self._batch = name, engine, batch
+    def __init__(self, name: str, pipeline: Pipeline, batch: int) -> None:
+        self._name, self._pipeline, self._batch = name, pipeline, batch
         with blame("teacher", SkimrankError):
             files = Files(name)
             _check_has_head(files)
@@ -36,10 +36,10 @@ class Teacher:
         # A hub snapshot is named for its commit. A local folder can be changed in place.
         local = sorted(folder.rglob("*")) if Path(name).expanduser().is_dir() else []
         changes = [path.stat().st_mtime_ns for path in local]
-        self._fingerprint = digest(str(folder), changes, engine.model.placement.dtype_name)
+        self._fingerprint = digest(str(folder), changes, pipeline.model.placement.dtype_name)
 
     def scores(self, examples: Sequence[Example]) -> dict[str, dict[str, float]]:
-        store = self._engine.store
+        store = self._pipeline.store
         assert store.folder
         scores: dict[str, dict[str, float]] = {example.id: {} for example in examples}
         path, missing = store.folder / CACHE, []
@@ -52,7 +52,7 @@ class Teacher:
                         scores[example.id][id_] = rows[0][0]
                     else:
                         missing.append((key, example, id_, source))
-            with progress_bar("teacher", len(missing), "pairs", self._engine.settings.progress) as bar:
+            with progress_bar("teacher", len(missing), "pairs", self._pipeline.settings.progress) as bar:
                 for chunk in batches(missing, lambda _: 1, _PAIRS_A_COMMIT):
                     texts = {id_: self._text(source, id_) for id_, source in {item[2:] for item in chunk}}
                     logits = self._predict([(example.query, texts[id_]) for _, example, id_, _ in chunk])
@@ -67,7 +67,7 @@ class Teacher:
     def _model(self) -> Any:
         from sentence_transformers import CrossEncoder
 
-        placement = self._engine.model.placement
+        placement = self._pipeline.model.placement
         options = {"device": str(placement.device), "model_kwargs": {"dtype": placement.dtype}}
         with blame(f"teacher {self._name}", OSError, ValueError):
             model = load_pretrained(CrossEncoder, self._name, **options)
@@ -76,7 +76,7 @@ class Teacher:
         return model
 
     def _text(self, source: str, id_: str) -> str:
-        corpus = self._engine.corpus
+        corpus = self._pipeline.corpus
         return text_of(corpus.stored_source(source, repr(id_)), id_, corpus.limits)
 
     def _predict(self, pairs: list[tuple[str, str]]) -> list[float]:

@@ -14,10 +14,10 @@ from ...base.streams import batches, progress_bar
 from ...datasets.metrics import per_query
 from ...datasets.trec import Run
 from ...documents.source import Limits
-from ...engine import Engine
 from ...errors import SkimrankError
+from ...scoring.pipeline import Pipeline
 from ...settings import Settings
-from ...store.tiers import default_host_bytes
+from ...store.budgets import default_host_bytes
 from .data import TrainingData
 from .lists import Example
 from .output import Output, Saved
@@ -48,22 +48,22 @@ def train_adapter(settings: Settings, limits: Limits, data: TrainingData, recipe
         progress=settings.progress and team.leads,
     )
     output = Output(folder)
-    with closing(Engine(settings, limits)) as engine:
-        prepared = prepare(engine, team, data, recipe)
-    # The vision tower and the teacher go with the first engine. The second finds every document stored.
-    del engine
+    with closing(Pipeline(settings, limits)) as pipeline:
+        prepared = prepare(pipeline, team, data, recipe)
+    # The vision tower and the teacher go with the first pipeline. The second finds every document stored.
+    del pipeline
     gc.collect()
-    with closing(Engine(settings, limits)) as engine:
-        return Trainer(engine, team, prepared, recipe, output).run()
+    with closing(Pipeline(settings, limits)) as pipeline:
+        return Trainer(pipeline, team, prepared, recipe, output).run()
 
 
 class Trainer:
-    def __init__(self, engine: Engine, team: Team, prepared: Prepared, recipe: Recipe, output: Output) -> None:
+    def __init__(self, pipeline: Pipeline, team: Team, prepared: Prepared, recipe: Recipe, output: Output) -> None:
         self._team, self._prepared, self._recipe, self._output = team, prepared, recipe, output
-        self._progress, self._plan = engine.settings.progress, _plan(engine, prepared, recipe)
+        self._progress, self._plan = pipeline.settings.progress, _plan(pipeline, prepared, recipe)
         self._stages = plan_stages(prepared.lists, prepared.targets, recipe)
         saved = output.resume(self._plan)
-        self._student = Student(engine, recipe)
+        self._student = Student(pipeline, recipe)
         self._resumed_optimizer = saved.optimizer if saved else None
         if saved:
             for weight, value in zip(self._student.weights, saved.weights, strict=True):
@@ -149,17 +149,17 @@ class Trainer:
             self._output.save(self._plan, Saved(self._report, weights, optimizer))
 
 
-def _plan(engine: Engine, prepared: Prepared, recipe: Recipe) -> dict[str, Any]:
+def _plan(pipeline: Pipeline, prepared: Prepared, recipe: Recipe) -> dict[str, Any]:
     """All that the result depends on. A checkpoint is resumed only under the same."""
-    lists, model = prepared.lists, engine.model
-    sources = engine.store.sources_of(document_ids(lists.distilled + lists.contrasted + lists.held_out))
+    lists, model = prepared.lists, pipeline.model
+    sources = pipeline.store.sources_of(document_ids(lists.distilled + lists.contrasted + lists.held_out))
     targets = [[prepared.targets[example.id][id_] for id_ in example.documents] for example in lists.distilled]
     return {
-        "model": digest(model.decoder_fingerprint, model.vision_fingerprint),
+        "model": digest(model.identity.decoder_weights, model.identity.vision_weights),
         "dtype": model.placement.dtype_name,
-        "max_length": engine.settings.max_length,
-        "visual_tokens": engine.settings.visual_tokens,
-        **recorded_settings(engine),
+        "max_length": pipeline.settings.max_length,
+        "visual_tokens": pipeline.settings.visual_tokens,
+        **recorded_settings(pipeline),
         **recipe.decisive,
         "teacher": prepared.teacher,
         "data": digest(vars(lists), sources, targets, {id_: dict(own) for id_, own in prepared.qrels.items()}),

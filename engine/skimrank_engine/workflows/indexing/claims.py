@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from ..base.streams import batches
-from ..datasets.corpora import DocumentFiles, Located, numbered_stem
-from ..documents.source import Document, Limits, read_source
-from ..errors import IdConflictError, SkimrankError, blame, printable
-from .origins import REMEDY, Held, Origin, clash
-from .store import check_ids
+from ...base.streams import batches
+from ...datasets.corpora import DocumentFiles, Located, numbered_stem
+from ...documents.source import Document, Limits, read_source
+from ...errors import IdConflictError, SkimrankError, blame, printable
+from ...store.origins import REMEDY, Held, Origin, clash
+from ...store.store import check_ids
 
 _AT_ONCE, _NAMED = 256, 10
 # An `alias` is another id that the file had already. It gives way to a file that this run names so.

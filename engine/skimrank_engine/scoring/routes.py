@@ -1,0 +1,160 @@
+"""The ways to score a pair. A route owns the prompt, the windows, how batches are cut, and where the decoder stops."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..base.streams import batches
+from ..models.model import Model
+from ..models.prompts import Prompt
+from ..pairs.corpus import Candidate, Owners
+from ..pairs.windows import Window
+from ..runtime.interface import Exit, Pair
+from ..settings import Order
+from .encoding import Encoder
+from .prefixes import Prefixes
+from .readout import FastSetting, Readout
+from .subsampling import kept_rows
+
+# A prefix costs little time, but a batch must still hold it in memory.
+_PREFIX_TOKENS_PER_TOKEN = 8
+
+
+class Work(NamedTuple):
+    """Pairs whose tensors are at hand, for one batch."""
+
+    pairs: list[Pair]
+    tokens: int
+
+
+class Route(ABC):
+    """With no readout, a route gives the exit's margins as they are."""
+
+    prefixes: Prefixes | None = None
+
+    def __init__(self, model: Model, exit_: Exit, order: Order, instruction: str, readout: Readout | None) -> None:
+        self._model = model
+        self.exit = exit_
+        self._order = order
+        self._instruction = instruction
+        self.readout = readout
+
+    def prompt(self, query: str, adapter: str | None = None) -> Prompt:
+        return self._model.prompter.prompt(query, self._instruction, self._order, adapter)
+
+    def windows(
+        self, prompt: Prompt, candidates: Sequence[Candidate], most_tokens: int | None = None
+    ) -> list[list[Window]]:
+        """Each candidate's. With `most_tokens`, each is cut to one window."""
+        room = prompt.room
+        # Rounded down, so that queries of similar length see the same windows and share their prefixes.
+        stable = room - room % max(self._model.profile.pair_tokens // 8, 1) or room
+        if self.exit.mode == "fast" and self.exit.prefixes:
+            room = stable
+        if self._model.profile.cuts or most_tokens is not None:
+            return [candidate.outline.cut(min(room, most_tokens or room)) for candidate in candidates]
+        text_room = stable if self._order == "document-first" else room
+        return [candidate.outline.split(room, text_room) for candidate in candidates]
+
+    def work(self, prompt: Prompt, windows: Sequence[Window], owners: Owners, budget: int) -> Iterator[Work]:
+        """Each batch is fetched only when it is asked for."""
+        costs = dict(zip(windows, self.costs(prompt, windows, budget), strict=True))
+        for batch in batches(windows, costs.__getitem__, budget):
+            yield Work(self._pairs(prompt, batch, owners), sum(map(costs.__getitem__, batch)))
+
+    def costs(self, prompt: Prompt, windows: Sequence[Window], budget: int) -> list[int]:
+        """The tokens of a batch's budget that each pair takes."""
+        tail = len(prompt.tail)
+        return [tail + len(window.ids) for window in windows]
+
+    def warm_up(self) -> None:  # noqa: B027 - most need nothing besides their backend
+        """It is called on the scheduler's thread."""
+
+    @abstractmethod
+    def _pairs(self, prompt: Prompt, windows: Sequence[Window], owners: Owners) -> list[Pair]: ...
+
+
+class WholeRoute(Route):
+    """The window runs beside the query, from its visual tokens."""
+
+    def __init__(
+        self,
+        model: Model,
+        encoder: Encoder,
+        exit_: Exit,
+        setting: FastSetting,
+        instruction: str,
+        readout: Readout | None = None,
+    ) -> None:
+        super().__init__(model, exit_, setting.order, instruction, readout)
+        self._encoder = encoder
+        self._setting = setting
+
+    def _pairs(self, prompt: Prompt, windows: Sequence[Window], owners: Owners) -> list[Pair]:
+        keep, pattern = self._setting.keep, self._setting.pattern
+        pairs = []
+        for window, features in zip(windows, self._encoder.features(windows, owners), strict=True):
+            if keep < 1:
+                window = window.subset(*kept_rows(window, features, self._model.prompter.image_token, keep, pattern))
+            pairs.append(Pair(prompt, window, features))
+        return pairs
+
+
+class PrefixRoute(Route):
+    """Only the prompt's tail runs, and attends to the window's stored keys and values."""
+
+    prefixes: Prefixes
+
+    def __init__(
+        self,
+        model: Model,
+        prefixes: Prefixes,
+        exit_: Exit,
+        instruction: str,
+        batch_bytes: int,
+        readout: Readout | None = None,
+    ) -> None:
+        super().__init__(model, exit_, "document-first", instruction, readout)
+        self.prefixes = prefixes
+        self._batch_bytes = batch_bytes
+
+    def prompt(self, query: str, adapter: str | None = None) -> Prompt:
+        prompt = super().prompt(query, adapter)
+        return Prompt(self.prefixes.shape.head, prompt.tail, prompt.room, adapter, len(self.prefixes.shape.lead))
+
+    def costs(self, prompt: Prompt, windows: Sequence[Window], budget: int) -> list[int]:
+        tail = len(prompt.tail) - prompt.lead
+        lengths = [len(window.ids) for window in windows]
+        costs = [tail + length // _PREFIX_TOKENS_PER_TOKEN for length in lengths]
+        if sum(lengths) * self.prefixes.token_bytes <= self._batch_bytes:
+            return costs
+        by_size = (self.prefixes.entry_bytes(window) * budget // self._batch_bytes for window in windows)
+        return list(map(max, costs, by_size))
+
+    def warm_up(self) -> None:
+        self.prefixes.warm_up()
+
+    def _pairs(self, prompt: Prompt, windows: Sequence[Window], owners: Owners) -> list[Pair]:
+        entries = self.prefixes.fetch(windows, owners)
+        return [Pair(prompt, window, (), entry) for window, entry in zip(windows, entries, strict=True)]
+
+
+class StoredPrefixRoute(PrefixRoute):
+    """For vLLM, which keeps the keys of the windows that it runs in a cache of its own. So none is built here."""
+
+    def __init__(
+        self, model: Model, prefixes: Prefixes, whole: Route, exit_: Exit, instruction: str, batch_bytes: int
+    ) -> None:
+        super().__init__(model, prefixes, exit_, instruction, batch_bytes)
+        self._whole = whole
+
+    def costs(self, prompt: Prompt, windows: Sequence[Window], budget: int) -> list[int]:
+        return self._whole.costs(prompt, windows, budget)
+
+    def warm_up(self) -> None:
+        """Building a prefix would load the whole decoder into this process too."""
+
+    def _pairs(self, prompt: Prompt, windows: Sequence[Window], owners: Owners) -> list[Pair]:
+        found = dict(zip(windows, self.prefixes.find(windows), strict=True))
+        whole = iter(self._whole._pairs(prompt, [window for window in windows if not found[window]], owners))
+        return [Pair(prompt, window, (), found[window]) if found[window] else next(whole) for window in windows]

@@ -1,0 +1,147 @@
+"""Encoding documents and committing them, a group at a time."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from ...base.streams import ahead, progress_bar
+from ...documents.source import Document
+from ...errors import IndexingError, SkimrankError, StoreError, readable_bytes
+from ...pairs.corpus import Candidate, owners_of
+from ...pairs.windows import Window
+from ...scoring.encoding import Wanted
+from ...scoring.pipeline import Pipeline
+from ...scoring.routes import PrefixRoute, Route
+from ...store.counts import IndexCounts
+from ...store.store import Added, Addition
+from .arrivals import Arrival, arrivals, groups
+from .surveying import Incoming
+
+# With fewer, starting worker processes costs more than they save.
+_BULK_DOCUMENTS = 128
+
+
+@dataclass(frozen=True)
+class Estimate:
+    documents: int
+    bytes: int  # that the store will grow by, from a sample of the documents
+    prefix_bytes: int = 0  # of those, the prefixes'
+
+
+class Indexer:
+    def __init__(self, pipeline: Pipeline, instruction: str | None, exact_prefixes: bool = False) -> None:
+        """It stores the prefixes of `fast` mode if there is a readout, and those of `exact` only on request."""
+        self._pipeline = pipeline
+        self._store = pipeline.store
+        self._encoder = pipeline.encoder
+        readout = pipeline.readouts.find(instruction)
+        routes = [pipeline.router.fast(readout)] if readout else []
+        self._sheet_route = routes[0] if routes else pipeline.router.whole(instruction)
+        if exact_prefixes:
+            routes.append(pipeline.router.exact(instruction))
+            if not isinstance(routes[-1], PrefixRoute):
+                why = "this prompt puts the query first" if pipeline.settings.prefix_cache else "prefix_cache is off"
+                raise SkimrankError(f"exact mode could not use prefixes, since {why}")
+        self._prefix_routes = [route for route in routes if isinstance(route, PrefixRoute)]
+
+    def estimate(self, count: int, sample: Sequence[tuple[str, Document]]) -> Estimate:
+        """From what `survey` found. Refuses what the disk cannot hold."""
+        candidates = _candidates(arrivals(self._pipeline.corpus, sample, bulk=False))
+        known = self._store.catalogue.referenced([candidate.outline.source for candidate in candidates])
+        sources = sheets = prefixes = 0
+        for candidate in candidates:
+            if candidate.source and candidate.outline.source not in known:
+                sources += candidate.source.size
+            sheets += sum(self._encoder.entry_bytes(item.sheet) for item in self._absent_sheets([candidate]))
+            for route in self._prefix_routes:
+                prefixes += sum(map(route.prefixes.entry_bytes, self._absent_prefixes(route, [candidate])))
+
+        scale = count / max(len(sample), 1)
+        derived = (sheets + prefixes) * scale
+        disk = self._store.disk
+        if disk and disk.quota is not None:
+            derived = min(derived, max(disk.quota - sum(disk.usage()), 0))
+        estimate = Estimate(count, int(sources * scale + derived), int(min(prefixes * scale, derived)))
+        if disk and estimate.bytes > disk.free_bytes():
+            raise StoreError(
+                f"{self._store.catalogue.name}: these documents need about {readable_bytes(estimate.bytes)}, "
+                f"but {disk.describe_room()}; make room, or set disk_cache_bytes to store only the most used"
+            )
+        return estimate
+
+    def run(self, documents: Incoming, count: int, replace: bool = False) -> IndexCounts:
+        """`replace` lets a file take an id that another document has."""
+        catalogue = self._store.catalogue
+        catalogue.require_writable()
+        generation = catalogue.generation_now()
+        counts = IndexCounts()
+        failures: dict[str, str] = {}
+        bulk = count >= _BULK_DOCUMENTS
+        planned = arrivals(self._pipeline.corpus, documents, bulk)
+        with progress_bar("indexing", count, "documents", self._pipeline.settings.progress) as bar:
+            # Two groups at once, so that the device has work while the next is read and the last committed.
+            for done, failed in ahead(partial(self._index_group, bulk, replace, bar.update), groups(planned), 2):
+                counts += done
+                failures |= failed
+        if catalogue.generation_now() != generation:
+            raise StoreError(f"{catalogue.name} was replaced while these documents were indexed; index them again")
+        if failures:
+            raise IndexingError(failures, counts)
+        return counts
+
+    def _index_group(
+        self, bulk: bool, replace: bool, advance: Callable[[int], object], group: list[Arrival]
+    ) -> tuple[IndexCounts, dict[str, str]]:
+        """The counts, and why each document that was not indexed was not."""
+        self._encode(group, bulk, advance)
+        added = self._commit([arrival for arrival in group if not arrival.error], replace)
+        stored = _candidates(arrival for arrival in group if arrival.id not in added.refused)
+        for route in self._prefix_routes:
+            for _ in route.prefixes.build(self._absent_prefixes(route, stored), owners_of(stored), must_write=True):
+                pass
+        return added.counts, added.refused | {arrival.id: str(arrival.error) for arrival in group if arrival.error}
+
+    def _encode(self, group: list[Arrival], bulk: bool, advance: Callable[[int], object]) -> None:
+        """A document with a sheet that fails gets that error, and what was stored of it is removed."""
+        wanted = self._absent_sheets(_candidates(group))
+        errors: dict[str, SkimrankError] = {}  # by source
+        shown = 0
+        for done, (item, outcome) in enumerate(self._encoder.build(wanted, must_write=True, bulk=bulk)):
+            if isinstance(outcome, SkimrankError):
+                errors[item.candidate.outline.source] = outcome
+            reached = len(group) * done // len(wanted)
+            advance(reached - shown)
+            shown = reached
+        advance(len(group) - shown)
+        if errors:
+            for arrival in group:
+                if arrival.source and arrival.source.key in errors:
+                    arrival.error = errors[arrival.source.key]
+            self._pipeline.forget(self._store.discard(errors))
+
+    def _commit(self, encoded: list[Arrival], replace: bool) -> Added:
+        additions = [Addition(arrival.id, arrival.source, arrival.origin) for arrival in encoded if arrival.source]
+        outlines = [candidate.outline for candidate in _candidates(encoded)]
+        layouts = [(outline.source, outline.layout.to_json()) for outline in outlines]
+        added = self._store.add(additions, self._pipeline.model.identity.layouts, layouts, replace)
+        self._pipeline.forget(added.gone)
+        return added
+
+    def _absent_sheets(self, candidates: Sequence[Candidate]) -> list[Wanted]:
+        wanted = self._encoder.wanted(_windows(self._sheet_route, candidates), owners_of(candidates))
+        absent = self._pipeline.tiers.absent(wanted)
+        return [item for key, item in wanted.items() if key in absent]
+
+    def _absent_prefixes(self, route: PrefixRoute, candidates: Sequence[Candidate]) -> list[Window]:
+        wanted = {route.prefixes.key(window): window for window in _windows(route, candidates)}
+        absent = self._pipeline.tiers.absent(wanted)
+        return [window for key, window in wanted.items() if key in absent]
+
+
+def _candidates(planned: Iterable[Arrival]) -> list[Candidate]:
+    return [arrival.candidate for arrival in planned if arrival.candidate and not arrival.error]
+
+
+def _windows(route: Route, candidates: Sequence[Candidate]) -> list[Window]:
+    """Those that a short query will ask for."""
+    return [window for own in route.windows(route.prompt("?"), candidates) for window in own]
