@@ -6,6 +6,7 @@ import math
 import os
 import pkgutil
 import re
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -167,10 +168,15 @@ def truncating(kv, rows, values, scales):
     values.copy_(kv[rows].transpose(0, 1) / scales[..., None])
 
 
+def without_unquantised_prefixes(qkv, sequences, *rest):
+    return TORCH.attention(qkv, sequences if sequences.quantised else replace(sequences, prefixes=None), *rest)
+
+
 KERNEL_FAULTS = [
     ("add_norm", lambda x, *rest: TORCH.add_norm(x.clone(), *rest)),  # the residual is not written back
     ("attention", lambda qkv, *rest: TORCH.attention(qkv, *rest[:3], 0, *rest[4:])),  # the wrong layer of a prefix
     ("attention", lambda *arguments: TORCH.attention(*arguments) * 1.1),
+    ("attention", without_unquantised_prefixes),
     ("fp8", lambda x: TORCH.fp8(x.flip(0))),
     ("quantize", truncating),
     ("readout", lambda *arguments: TORCH.readout(*arguments).bfloat16().float()),

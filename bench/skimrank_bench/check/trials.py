@@ -1,7 +1,7 @@
 """Arguments for each kernel, at a model's own dimensions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -54,6 +54,9 @@ class Arguments:
             yield f"the tower's, {tiling.rows} rows", (tower, sequences, self.tower_heads, None, 0, False)
         sequences = self._sequences(lengths, [self._prefix(self.tokens + 64), None, self._prefix(3)], usual, group)
         yield "stored prefixes", (qkv, sequences, shape.kv_heads, shared, _LAYER)
+        whole = [self._full_prefix(self.tokens + 64), None, self._full_prefix(3)]
+        sequences = replace(self._sequences(lengths, whole, usual, group), quantised=False)
+        yield "unquantised prefixes", (qkv, sequences, shape.kv_heads, shared, _LAYER)
 
     def fp8(self) -> Trials:
         for width in (self.shape.heads * self.shape.head_dim, self.shape.mlp):
@@ -126,6 +129,9 @@ class Arguments:
         size = 2, 2 * self.shape.kv_heads, tokens
         values = torch.randint(-127, 128, (*size, self.shape.head_dim), dtype=torch.int8, device=self.placement.device)
         return Prefix(values, torch.rand(size, device=self.placement.device) / 50)
+
+    def _full_prefix(self, tokens: int) -> Prefix:
+        return Prefix(self._random(2, 2 * self.shape.kv_heads, tokens, self.shape.head_dim))
 
     def _sequences(
         self, lengths: Sequence[int], prefixes: Sequence[Prefix | None] | None, tiling: Tiling, group: int
