@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from skimrank.cli.output import print_table
 from skimrank_engine.datasets.metrics import per_query
 from skimrank_engine.settings import Settings
 
@@ -58,8 +57,9 @@ def main(
     rows = dict(_sweeps(data, output))
     losses = worst_losses(list(rows.values()))
     rows["worst loss"] = losses
-    cells = [(name, *(f"{value:.1f}" for value in values)) for name, values in rows.items()]
-    print_table(("weight", *map(str, WEIGHTS)), cells)
+    print("| weight |", " | ".join(map(str, WEIGHTS)), "|")
+    for name, values in rows.items():
+        print(f"| {name} |", " | ".join(f"{value:.1f}" for value in values), "|")
     print(f"The least worst loss is at {WEIGHTS[losses.index(min(losses))]}.")
 
 
