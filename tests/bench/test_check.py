@@ -199,6 +199,7 @@ def mode_steps(tmp_path_factory):
     """By name, with transformers' logits at hand."""
     only = ["mode exact, bfloat16, inline", "mode fast, bfloat16, inline"]
     only += ["mode exact, FP8", "mode exact, float32", "mode cascade"]
+    only += ["mode exact on cold prefixes", "mode exact on warm prefixes, bfloat16, from disk"]
     folder = tmp_path_factory.mktemp("check")
     steps = make_steps(Options("tiny", "cpu", "bfloat16", only, brief=True, work_dir=folder))
     for step in steps:
@@ -235,6 +236,14 @@ MODE_FAULTS = {
     "wrong scales": ("fast, bfloat16, inline", with_ops(quantize=halved_scales)),
     "no shared head": ("exact, FP8, from host", with_ops(attention=lambda *given: TORCH.attention(*given[:3]))),
     "lost precision": ("exact, float32, from host", with_ops(attention=rounded_to_sixteen_bits)),
+    "cold prefixes unread": (
+        "exact on cold prefixes, bfloat16, from host",
+        with_ops(attention=without_unquantised_prefixes),
+    ),
+    "stored prefixes unread": (
+        "exact on warm prefixes, bfloat16, from disk",
+        with_ops(attention=without_unquantised_prefixes),
+    ),
     "others' logits": ("cascade, bfloat16, from host", with_ops(readout=lambda *given: TORCH.readout(*given).flip(0))),
 }
 

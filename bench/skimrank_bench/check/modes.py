@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 from unittest import mock
 
 import torch
@@ -12,7 +13,7 @@ from skimrank import Reranker
 from skimrank_engine.settings import Mode
 from skimrank_kernels.language import HAS_TRITON
 
-from ..speed.ours import TIER_BUDGETS, stray_reads
+from ..speed.ours import TIER_BUDGETS, drop_prefixes, stray_reads
 from .bounds import Scored, judge
 from .expected import Logits, Variant, transformers_logits
 from .sample import Kind, Sample, make_sample
@@ -29,16 +30,22 @@ class Case:
     tier: str | None  # None: the documents come with each request, and their text is rendered
     fp8: bool = False
     graphs: bool = False
+    prefixes: Literal["cold", "warm"] | None = None  # of `exact`, with the document first
 
     @property
     def name(self) -> str:
         precision = "FP8" if self.fp8 else str(self.dtype).removeprefix("torch.")
         place = "graph replay" if self.graphs else f"from {self.tier}" if self.tier else "inline"
-        return f"mode {self.mode}, {precision}, {place}"
+        prefixes = f" on {self.prefixes} prefixes" if self.prefixes else ""
+        return f"mode {self.mode}{prefixes}, {precision}, {place}"
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
         return ("tokens", "images") if self.tier else ("rendered",)
+
+    @property
+    def stores_prefixes(self) -> bool:
+        return self.prefixes == "warm" and self.tier == "disk"
 
     @property
     def scorers(self) -> tuple[Mode, ...]:
@@ -54,9 +61,12 @@ def mode_cases(session: Session) -> list[Case]:
         *(Case(mode, usual, tier) for tier in (nearest, None) for mode in modes),
         Case("cascade", usual, nearest),
         Case("fast", usual, nearest, graphs=True),
+        Case("exact", usual, nearest, prefixes="cold"),
+        *(Case("exact", usual, tier, prefixes="warm") for tier in (nearest, *farther)),
         *(Case(mode, usual, tier) for tier in farther for mode in modes),
         *(Case(mode, torch.bfloat16, nearest, fp8=True) for mode in modes),
         *(Case(mode, dtype, nearest) for dtype in other_dtypes for mode in modes),
+        *(Case("exact", dtype, nearest, prefixes="warm") for dtype in other_dtypes),
     ]
 
 
@@ -83,7 +93,7 @@ def keep_reference(session: Session, cases: Sequence[Case]) -> list[Outcome]:
 
 def _variants(session: Session, case: Case, scorer: Mode) -> tuple[Variant, Variant]:
     """What is right, and transformers with the roundings that this case makes."""
-    order = "document-first" if scorer == "fast" else session.profile.order
+    order = "document-first" if scorer == "fast" or case.prefixes else session.profile.order
     return Variant(order), Variant(order, case.dtype, case.fp8, int8=scorer == "fast")
 
 
@@ -93,11 +103,15 @@ def _sample(session: Session) -> Sample:
 
 def _check(session: Session, case: Case) -> Iterator[Outcome]:
     sample = _sample(session)
+    # Prefixes on disk would spare the other cases from building theirs.
+    store = "check-store-with-prefixes" if case.stores_prefixes else "check-store"
     settings = session.settings(
         dtype=session.placed(case.dtype).dtype_name,
         fp8=case.fp8,
         text_as="tokens" if case.tier else "pixels",
-        store=session.work_dir / "check-store" if case.tier else None,
+        order="document-first" if case.prefixes else None,
+        prefix_cache=bool(case.prefixes) or case.mode == "cascade",
+        store=session.work_dir / store if case.tier else None,
         **TIER_BUDGETS[case.tier] if case.tier else {},
     )
     with Reranker(**vars(settings)) as reranker:
@@ -117,7 +131,9 @@ def _rank(reranker: Reranker, case: Case, sample: Sample) -> tuple[Scored, list[
     documents = sample.of_kinds(case.kinds)
     ids = list(documents)
     if case.tier:
-        reranker.index(documents)
+        reranker.index(documents, prefixes=case.stores_prefixes)
+    if case.prefixes == "warm":
+        reranker.rank(sample.queries[0], ids=ids)
     given = {"ids": ids} if case.tier else {"documents": list(documents.values())}
     rescore = len(ids) // 2
     exact = {"exact": len(ids), "cascade": rescore, "fast": 0}[case.mode]
@@ -125,13 +141,15 @@ def _rank(reranker: Reranker, case: Case, sample: Sample) -> tuple[Scored, list[
     results: Scored = []
     faults = []
     for query in sample.queries:
+        if case.prefixes == "cold":
+            drop_prefixes(reranker)
         reranker.engine.tiers.hits.clear()
         ranked = reranker.rank(query, **given, mode=case.mode, rescore=rescore)
         results += [((query, ids[result.index]), result) for result in ranked]
         if (modes := [result.mode for result in ranked]) != wanted:
             faults.append(f"its results came from {modes}, and not from {wanted}")
     # The first query brought the documents to their tier. A cascade's next ones rescore others.
-    if case.tier and case.mode != "cascade" and (stray := stray_reads(reranker, case.tier)):
+    if case.tier and case.mode != "cascade" and (stray := stray_reads(reranker, case.tier, case.prefixes == "cold")):
         faults.append(stray)
     return results, faults
 

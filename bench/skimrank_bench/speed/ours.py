@@ -88,11 +88,18 @@ def _time_rank(job: Job, row: Row, reranker: Reranker, mode: Mode) -> None:
         row.note = stray_reads(reranker, str(row.tier))
 
 
-def stray_reads(reranker: Reranker, tier: str) -> str | None:
-    """Since the counts were cleared."""
+def drop_prefixes(reranker: Reranker) -> None:
+    """Those of `exact`, from memory. The visual tokens stay."""
+    for tier in (reranker.engine.tiers.gpu, reranker.engine.tiers.host):
+        tier.drop(lambda entry: entry.priority == "spare")
+
+
+def stray_reads(reranker: Reranker, tier: str, builds: bool = False) -> str | None:
+    """Since the counts were cleared. A query that `builds` prefixes first looks for them in vain."""
     hits = reranker.engine.tiers.hits
-    elsewhere = hits.total() - hits[tier]
-    return f"{elsewhere / hits.total():.0%} of the reads did not come from this tier" if elsewhere else None
+    reads = hits.total() - (hits["miss"] if builds else 0)
+    elsewhere = reads - hits[tier]
+    return f"{elsewhere / reads:.0%} of the reads did not come from this tier" if elsewhere else None
 
 
 def _time_forward(job: Job, row: Row, reranker: Reranker, route: Route) -> None:
