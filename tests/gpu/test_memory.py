@@ -29,7 +29,7 @@ def pinned_bytes():
 @pytest.mark.parametrize("tier", BUDGETS)
 def test_every_tier_gives_the_cpu_s_scores(load, tmp_path, tier):
     cpu = with_margin_readout(load(device="cpu", dtype="float32"))
-    gpu = with_margin_readout(load(store=tmp_path, dtype="float32", **BUDGETS[tier]))
+    gpu = with_margin_readout(load(store=tmp_path, dtype="float32", prefix_cache=False, **BUDGETS[tier]))
     gpu.index(DOCUMENTS)
     for mode in ("exact", "fast"):
         gpu.score("kul", ids=["a"], mode=mode)
@@ -87,3 +87,17 @@ def test_a_missing_c_compiler_is_named_at_the_start(shallow, tmp_path):
     command = [sys.executable, "-m", "skimrank", "rank", "bal", "--samples", "--model", shallow]
     ran = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert ran.stderr.startswith("error: on a GPU, Triton needs a C compiler")
+
+
+def test_an_exact_prefix_stays_on_the_card_until_it_is_evicted_there(load, card):
+    want = load(device="cpu", dtype="float32").score("bal", ["kul", "mir"])
+    reranker = load(dtype="float32")
+    tiers = reranker.engine.tiers
+    cold = reranker.score("bal", ["kul"])
+    assert (bool(tiers.gpu.used), tiers.host.used) == (True, 0)
+    tiers.gpu.budget = tiers.gpu.used * 3 // 2
+    np.testing.assert_allclose(reranker.score("bal", ["mir"]), want[1:], atol=1e-3)
+    tiers.hits.clear()
+    card.clear()
+    np.testing.assert_allclose(warm := reranker.score("bal", ["kul"]), want[:1], atol=1e-3)
+    assert (warm == cold, +tiers.hits, card.launches["replay"]) == (True, {"host": 1}, 1)

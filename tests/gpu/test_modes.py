@@ -40,9 +40,10 @@ def test_exact_and_fast_match_transformers(load, want, dtype):
     np.testing.assert_allclose(fast, want, atol=max(TOLERANCE[dtype], INT8_TOLERANCE))
 
 
-def test_the_query_first_prompt_matches_transformers(load, shallow):
-    got = load(prompt="reranker", batch_tokens=8).score(QUERY, list(DOCUMENTS.values()))
-    np.testing.assert_allclose(got, Reference(shallow).scores(QUERY, DOCUMENTS.values()), atol=TOLERANCE["bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_query_first_prompt_matches_transformers(load, shallow, dtype):
+    got = load(prompt="reranker", dtype=dtype, batch_tokens=8).score(QUERY, list(DOCUMENTS.values()))
+    np.testing.assert_allclose(got, Reference(shallow).scores(QUERY, DOCUMENTS.values()), atol=TOLERANCE[dtype])
 
 
 def test_a_cascade_rescores_the_best(load, want):

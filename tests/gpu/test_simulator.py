@@ -1,6 +1,7 @@
 """The simulated card must object to planted faults, or its silence would prove nothing."""
 
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,7 +9,10 @@ import torch
 from files import noise
 from readouts import with_margin_readout
 from simulated_card.records import caller
+from skimrank_engine.base.devices import choose_placement
 from skimrank_engine.runtime import packing
+from skimrank_engine.store.entry import Entry
+from skimrank_engine.store.tiers import Tiers
 from skimrank_kernels import TRITON
 
 pytestmark = pytest.mark.gpu
@@ -36,8 +40,18 @@ def test_it_objects_when_a_call_is_removed(load, card, monkeypatch, owner, call,
     owner = torch.Tensor if owner == "Tensor" else getattr(torch.cuda, owner)
     original = getattr(owner, call)
     monkeypatch.setattr(owner, call, lambda *arguments: None if caller() == function else original(*arguments))
-    with objects(card, objection), load(gpu_cache_bytes=0) as reranker:
+    with objects(card, objection), load(gpu_cache_bytes=0, prefix_cache=False) as reranker:
         reranker.score("bal", [noise(64, 64)])
+
+
+def test_it_objects_to_an_upload_of_what_is_still_being_downloaded(card):
+    """An exact prefix that the card evicts goes to the host, with no wait."""
+    tiers = Tiers(choose_placement("cuda", None), None, 0, 1 << 20)
+    tiers.cache([Entry("key", "", torch.ones(4, device="cuda"), priority="spare")])
+    (evicted,) = tiers.fetch(["key"]).values()
+    with objects(card, "another stream may still be writing"):
+        tiers.on_device([replace(evicted, arrival=None)])
+    assert tiers.on_device([evicted])[0].values.tolist() == [1] * 4
 
 
 def test_it_sees_a_prefix_that_was_freed_before_its_kernel_ran(load, card, monkeypatch):

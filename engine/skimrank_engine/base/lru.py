@@ -48,6 +48,12 @@ class Lru(Generic[V]):
                 evicted.append(self._remove(next(iter(self._spare if takes_spare else self._usual))))
         return evicted
 
+    def discard(self, keys: Iterable[str]) -> None:
+        with self._lock:
+            for key in keys:
+                if key in self._usual or key in self._spare:
+                    self._remove(key)
+
     def drop(self, unwanted: Callable[[V], bool]) -> None:
         with self._lock:
             for items in (self._usual, self._spare):

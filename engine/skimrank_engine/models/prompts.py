@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import takewhile
 
 from tokenizers import Tokenizer
@@ -43,6 +44,7 @@ class Prompter:
             self._tokenizer = Tokenizer.from_str(plain)
         self.fingerprint = digest(plain.encode(), self._control)
         self._control_pattern = re.compile("(" + "|".join(map(re.escape, sorted(self._control, key=len)[::-1])) + ")")
+        self._encode_fixed = lru_cache(64)(self.encode)
         self.image_open, (self.image_token, *_), self.image_close = map(self.fill, profile.description.image_markers)
         answers = [self.encode(answer) for answer in self.style.answers]
         if any(len(ids) != 1 for ids in answers) or profile.description.image_markers[1] not in self._control:
@@ -72,7 +74,8 @@ class Prompter:
                 ids.append(self._control[piece])
             elif piece:
                 text = _PLACEHOLDER.sub(lambda match: well_formed(values[match[1]]), piece)
-                ids += self.encode(text, most)
+                holds_query = "{query}" in piece or (self.style.question and "{instruction}" in piece)
+                ids += self.encode(text, most) if holds_query or len(text) > PIECE else self._encode_fixed(text)
         return ids
 
     def head(self, instruction: str | None) -> Segment:

@@ -98,7 +98,7 @@ class Corpus:
         return source
 
     def forget(self, sources: Collection[str]) -> None:
-        self._outlines.drop(lambda outline: outline.source in sources)
+        self._outlines.discard(sources)
 
     def _add_stored(
         self,

@@ -24,7 +24,7 @@ class Section(NamedTuple):
     page: int | None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Layout:
     sections: list[Section]
     text_as: TextAs | None
@@ -50,9 +50,9 @@ class Layout:
 
     @classmethod
     def from_json(cls, data: bytes) -> "Layout":
-        rows, text_as, warnings, *made_with = json.loads(data)
+        rows, text_as, warnings, *made_with = json.loads(data.decode())
         sections = [
-            Section([_sheet(*fields) for fields in sheets], _array(ids), _array(starts), *rest)
+            Section(list(map(_sheet, sheets)), _array(ids), _array(starts), *rest)
             for sheets, ids, starts, *rest in rows
         ]
         return cls(sections, text_as, tuple(warnings), *made_with)
@@ -82,10 +82,12 @@ def _base64(array: Int32s) -> str:
 
 def _array(stored: str | list[int]) -> Int32s:
     """Format 1 of the store has lists."""
+    if not stored:
+        return NO_TOKENS
     return np.array(stored, np.int32) if isinstance(stored, list) else np.frombuffer(base64.b64decode(stored), "<i4")
 
 
-def _sheet(*fields: Any) -> Sheet:
+def _sheet(fields: list[Any]) -> Sheet:
     """JSON has no tuples."""
     sheet = Sheet(*fields)
     return sheet._replace(box=tuple(fields[-1])) if sheet.box else sheet

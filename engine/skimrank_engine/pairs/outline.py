@@ -13,28 +13,25 @@ _BYTES_PER_TOKEN = 48  # in a window's own arrays
 class Outline:
     """A source's layout, with its windows kept because a query's hot path asks for them again and again."""
 
-    __slots__ = "_last", "_longest", "_windower", "layout", "length", "pages", "source"
+    __slots__ = "_last", "_longest", "_windower", "bytes", "layout", "length", "pages", "source"
 
     def __init__(self, source: str, layout: Layout, windower: Windower) -> None:
         self.source = source
         self.layout = layout
         self._windower = windower
         self.length = windower.lead(layout.sections[0])
-        self.pages = self._longest = 0
+        self.pages = self._longest = text_tokens = 0
         for section in layout.sections:
             length = windower.length(section)
             self.length += length
             self.pages += len(section.sheets)
             self._longest = max(self._longest, windower.lead(section) + length)
+            text_tokens += len(section.ids)
         self._last: tuple[int, bool, list[Window]] = 0, False, []
-
-    @property
-    def bytes(self) -> int:
-        """Of memory, with its windows. A lone sheet's arrays are shared, and so are the positions of plain text."""
-        tokens = sum(len(section.ids) for section in self.layout.sections)
-        shares = not self.pages or (self.pages == 1 and not tokens)
-        arrays = _BYTES_PER_TEXT_TOKEN * tokens + (0 if shares else _BYTES_PER_TOKEN * self.length)
-        return _BYTES_PER_OUTLINE + _BYTES_PER_PAGE * self.pages + arrays
+        # Of memory, with its windows. A lone sheet's arrays are shared, and so are the positions of plain text.
+        self.bytes = _BYTES_PER_OUTLINE + _BYTES_PER_PAGE * self.pages + _BYTES_PER_TEXT_TOKEN * text_tokens
+        if self.pages > 1 or (self.pages and text_tokens):
+            self.bytes += _BYTES_PER_TOKEN * self.length
 
     def charge(self, allowance: Allowance, cut: int | None) -> None:
         """Tokens past a cut are free."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -11,7 +11,7 @@ import numpy as np
 from skimrank_kernels.sequences import Ints
 
 from ..base.streams import batches
-from ..documents.geometry import Box, PageFormat, Size
+from ..documents.geometry import Box, PageFormat
 from ..documents.plan import Sheet
 from ..models.profile import Profile
 from ..models.prompts import Prompter
@@ -59,6 +59,7 @@ class Tiles(NamedTuple):
     rows: int  # of visual tokens in each
     columns: int
     tokens: int  # visual ones, in all
+    length: int  # with the markers around each image
 
 
 # A run of a window: its tokens, and its columns if it is an image or else 0.
@@ -73,7 +74,7 @@ class Windower:
         self._before_text = prompter.encode(prompter.style.before_text)
         self._after_text = prompter.encode(prompter.style.after_text)
         self._markers = len(prompter.image_open) + len(prompter.image_close)
-        self._tiles = lru_cache(4096)(lambda width, height: _tiles((width, height), profile.page))
+        self._tiles = lru_cache(4096)(partial(_tiles, profile.page, self._markers))
         self._templates: WeakValueDictionary[tuple[_Run, ...], Segment] = WeakValueDictionary()
 
     def tiles(self, sheet: Sheet) -> Tiles:
@@ -85,7 +86,10 @@ class Windower:
 
     def length(self, section: Section) -> int:
         """Without its lead."""
-        return len(section.ids) + sum(map(self._sheet_length, section.sheets))
+        length = len(section.ids)
+        for sheet in section.sheets:
+            length += self._tiles(sheet.width, sheet.height).length
+        return length
 
     def split(self, source: str, layout: Layout, room: int) -> list[Window]:
         return [self.cut(source, [piece], room) for section in layout.sections for piece in self._pieces(section, room)]
@@ -127,7 +131,7 @@ class Windower:
         place = Place(first.item, first.page, start, end, sheets[0].box if len(sheets) == 1 else None)
         template = self._template(tuple(runs)) if sheets else text_segment(np.concatenate([NO_TOKENS, *texts]))
         ids = template.ids
-        content = f"{source}{sheets}{template.key}".encode()
+        content = f"{source}{[*map(tuple, sheets)]}{template.key}".encode()
         if sheets and texts:
             ids = ids.copy()
             ids[ids == _BLANK] = np.concatenate(texts)
@@ -184,15 +188,11 @@ class Windower:
         key = content_key(all_ids.tobytes() + all_positions.tobytes())
         return Segment(key, all_ids, all_positions, span, np.hstack(cells))
 
-    def _sheet_length(self, sheet: Sheet) -> int:
-        tiles = self.tiles(sheet)
-        return tiles.tokens + tiles.images * self._markers
-
     def _pieces(self, section: Section, room: int) -> Iterator[Section]:
         if self.lead(section) + self.length(section) <= room:
             yield section
             return
-        for sheets in batches(section.sheets, self._sheet_length, room - len(self._before_image)):
+        for sheets in batches(section.sheets, lambda sheet: self.tiles(sheet).length, room - len(self._before_image)):
             item = sheets[0].item if sheets[0].start is None else None
             yield Section(sheets, NO_TOKENS, NO_TOKENS, item, section.page)
         size = room - len(self._before_text) - len(self._after_text)
@@ -205,10 +205,11 @@ class Windower:
             yield Section([], bordered, np.pad(starts, (len(lead), len(trail)), "edge"), None, None)
 
 
-def _tiles(size: Size, page_format: PageFormat) -> Tiles:
-    width, height = page_format.canvas(size)
+def _tiles(page_format: PageFormat, markers: int, width: int, height: int) -> Tiles:
+    width, height = page_format.canvas((width, height))
     cell, tile = page_format.cell, page_format.tile
-    tokens = width * height // cell**2
-    if tile:
-        return Tiles(width * height // tile**2, tile // cell, tile // cell, tokens)
-    return Tiles(1, height // cell, width // cell, tokens)
+    images = width * height // tile**2 if tile else 1
+    rows = (tile or height) // cell
+    columns = (tile or width) // cell
+    tokens = images * rows * columns
+    return Tiles(images, rows, columns, tokens, tokens + images * markers)

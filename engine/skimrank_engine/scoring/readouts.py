@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from ..base.hashing import digest
@@ -16,6 +17,7 @@ class Readouts:
         self._model = model
         self._catalogue = catalogue
         self._path = path
+        self._key = lru_cache(8)(lambda instruction: digest(model.identity.readout(instruction)))
         self._named: Readout | None = None
         self._found: dict[str, tuple[int, Readout]] = {}  # with its revision
         if path is not None:
@@ -32,7 +34,7 @@ class Readouts:
         # Looked up every time, since another process may calibrate. An empty store spares hashing the weights.
         if not (revisions := self._catalogue.readout_revisions()):
             return None
-        key = digest(self.fitted_on(instruction))
+        key = self._key(instruction)
         if key not in revisions:
             return None
         if self._found.get(key, (None,))[0] != revisions[key]:
@@ -54,7 +56,7 @@ class Readouts:
         if self._named and self.find(instruction) and self._named.fusion_weight is not None:
             return self._named.fusion_weight
         with suppress(SkimrankError):  # there is none, or it is damaged and about to be replaced
-            return self._stored(digest(self.fitted_on(instruction))).fusion_weight
+            return self._stored(self._key(instruction)).fusion_weight
         return None
 
     def save(self, readout: Readout) -> None:

@@ -47,17 +47,33 @@ class Scorer:
         prompt_tokens = len(prompt.head) + len(prompt.tail)
         results = []
         for index, (candidate, own) in enumerate(zip(candidates, windows, strict=True)):
-            parts: list[Part] = []
-            best = tokens = 0
-            for window in own:
-                parts.append(Part(logits[window.key], *window.place))
-                tokens += prompt_tokens + len(window.ids)
-                if parts[-1].logit > parts[best].logit:
-                    best = len(parts) - 1
+            first = own[0]
+            logit = logits[first.key]
+            parts = [Part(logit, *first.place)]
+            best = 0
+            tokens = prompt_tokens + len(first.ids)
+            if len(own) > 1:
+                parts += [Part(logits[window.key], *window.place) for window in own[1:]]
+                best = max(range(len(parts)), key=[part.logit for part in parts].__getitem__)
+                logit = parts[best].logit
+                tokens = sum(prompt_tokens + len(window) for window in own)
             layout = candidate.outline.layout
-            # By position: keywords would be a twentieth of the host's time for a query.
-            facts = own[0].truncated, mode, best, parts, layout.text_as, layout.warnings, tokens
-            results.append(Result(index, candidate.id, math.nan, parts[best].logit, *facts))
+            # By position, which is quicker than by name.
+            results.append(
+                Result(
+                    index,
+                    candidate.id,
+                    math.nan,
+                    logit,
+                    first.truncated,
+                    mode,
+                    best,
+                    parts,
+                    layout.text_as,
+                    layout.warnings,
+                    tokens,
+                )
+            )
         return results
 
     def run(self, stage: Stage[Pair, R], work: Iterator[Work]) -> Iterator[Sequence[R]]:
@@ -77,11 +93,14 @@ class Scorer:
         if not windows:
             return []
         stage, readout = self._backend.stage(route.exit), route.readout
-        margins: list[float] = []
-        with progress_bar("scoring", len(windows), "pairs", self._progress) as bar:
-            for batch in self.run(stage, request_work(route, prompt, windows, owners, stage.budget)):
-                margins += batch
-                bar.update(min(len(margins), len(windows)) - bar.n)
+        batches = self.run(stage, request_work(route, prompt, windows, owners, stage.budget))
+        margins = list(next(batches))
+        pairs = len(windows) + bool(readout and readout.blank_weight)
+        if len(margins) < pairs:  # a request of one batch is spared the cost of a bar
+            with progress_bar("scoring", pairs, "pairs", self._progress) as bar:
+                for batch in batches:
+                    margins += batch
+                    bar.update(len(margins) - bar.n)
         if not readout:
             return margins
         offset = readout.offset + (readout.blank_weight * margins.pop(0) if readout.blank_weight else 0)

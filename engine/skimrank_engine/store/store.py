@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from sqlite3 import Connection
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ..documents.source import Source
 from ..errors import SkimrankError, StoreError, UnknownIdError, blame, listed, printable
@@ -21,7 +22,10 @@ R = TypeVar("R")
 _UNSTORABLE = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
 
-def check_ids(ids: Iterable[object]) -> None:
+def check_ids(ids: Sequence[Any]) -> None:
+    with suppress(TypeError):  # all at once, since a query waits for this
+        if not _UNSTORABLE.search("".join(ids)) and all(ids):
+            return
     for id_ in ids:
         if not isinstance(id_, str) or not id_ or _UNSTORABLE.search(id_):
             raise SkimrankError(f"id {id_!r}: an id is a non-empty str with no control characters")
@@ -60,9 +64,10 @@ class Store:
             raise SkimrankError("ids must be a list of str, not one str")
         check_ids(ids)
         known = self.catalogue.sources_of(ids)
-        if unknown := [id_ for id_ in ids if id_ not in known]:
-            raise UnknownIdError(f"unknown id: {listed(unknown)}")
-        return [known[id_] for id_ in ids]
+        try:
+            return list(map(known.__getitem__, ids))
+        except KeyError:
+            raise UnknownIdError(f"unknown id: {listed([id_ for id_ in ids if id_ not in known])}") from None
 
     def add(
         self, additions: Sequence[Addition], recipe: str, layouts: Iterable[tuple[str, bytes]], replace: bool
