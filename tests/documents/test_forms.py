@@ -5,6 +5,8 @@ import pytest
 from files import HELVETICA, one_page_pdf, pdf, stream
 from pages import keeps_its_plain_key, pages, planned, same
 from skimrank import Limits, SkimrankError
+from skimrank_engine.documents.plan import searchable_text
+from skimrank_engine.documents.source import read_source
 
 APPEARANCE = stream("BT /F 12 Tf 2 5 Td (Ada Lovelace) Tj ET", f"/Subtype /Form /BBox [0 0 200 20] {HELVETICA}")
 PARENT = "<< /FT /Tx /T (name) /V (Ada Lovelace) >>"
@@ -101,3 +103,31 @@ def test_other_attachments_are_reported():
     assert len(plan.sections) == 1
     assert "'terms.pdf'" in plan.warnings[0]
     assert "attached" in planned(with_annotations("<< /Subtype /FileAttachment /Rect [0 0 9 9] >>"))[1].warnings[0]
+
+
+UNREACHABLE = {
+    "dynamic XFA form": one_page_pdf(WAIT, catalogue="/AcroForm << /Fields [] /XFA 5 0 R >>", objects=[stream("<x/>")]),
+    "no PDF inside": with_attachments({"c.xlsx": b"PK"}, "/Collection << >>"),
+    "encrypted": with_attachments({"a.pdf": pdf(["a"]), "b.pdf": pdf(["b"], encrypted=True)}, "/Collection << >>"),
+}
+
+
+@pytest.mark.parametrize("cause", UNREACHABLE)
+def test_one_that_is_stored_already_is_scored_by_its_cover_with_a_warning(load, tmp_path, monkeypatch, cause):
+    settings = {"store": tmp_path, "max_pixels": 128 * 128}
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("skimrank_engine.pairs.layout.PLANNER", 1)
+        earlier_release.setattr("skimrank_engine.documents.plan.in_worker", lambda function, *given: function(*given))
+        earlier_release.setattr("skimrank_engine.documents.pdf._Pages.unpack", lambda *_: None)
+        reranker = load(**settings)
+        reranker.index({"old": UNREACHABLE[cause]})
+        want = reranker.score("what?", ids=["old"])
+    for form in ("full", "int8"):  # with the second, its page is drawn again
+        reranker = load(visual_tokens=form, **settings)
+        (result,) = reranker.rank("what?", ids=["old"])
+        assert [result.logit] == pytest.approx(want, abs=0 if form == "full" else 0.05)
+        (warning,) = result.warnings
+        assert cause in warning
+    with pytest.raises(SkimrankError, match=cause):
+        reranker.index({"new": UNREACHABLE[cause] + b"\n"})
+    assert "Please wait" in searchable_text(read_source(UNREACHABLE[cause], "", Limits()), 4)

@@ -23,7 +23,7 @@ def annotations(page: Any, subtype: int) -> Iterator[Any]:
             raw.FPDFPage_CloseAnnot(annotation)
 
 
-def mend_widgets(page: Any, number: int, form: Any, has_fields: bool) -> bool:
+def mend_widgets(page: Any, leaf: int, form: Any, has_fields: bool) -> bool:
     """Copying a page leaves its widgets outside any form, often with no name. Call this before `form` has the page."""
     from pypdfium2 import raw
 
@@ -34,7 +34,7 @@ def mend_widgets(page: Any, number: int, form: Any, has_fields: bool) -> bool:
         keys = {key for key in ("AP", "FT", "Parent", "T", "V") if raw.FPDFAnnot_HasKey(widget, key.encode())}
         if "AP" not in keys:
             # PDFium draws the value of a named field, and gives all fields of one name the same value.
-            _set_text(widget, b"T", f"skimrank-{number}-{index}")
+            _set_text(widget, b"T", f"skimrank-{leaf}-{index}")
             mended |= bool(keys & {"V", "Parent"})
         elif not (has_fields and ("Parent" in keys or keys >= {"FT", "T"})):
             _set_text(widget, b"Subtype", "Stamp")

@@ -16,22 +16,22 @@ from .typesetting import Run, lines
 _DESCENT = 0.21
 
 
-def draw_text(text: str, size: Size, page: PageFormat) -> Image.Image:
+def draw_text(text: str, size: Size, page_format: PageFormat) -> Image.Image:
     width, height = size
     ink = np.zeros((height, width), np.uint8)
-    typeset = list(lines(text, page.font_pixels, width))
+    typeset = list(lines(text, page_format.font_pixels, width))
     directions = [_direction(run.text) for line in typeset for run in line.runs]
     right_to_left = directions.count("R") > directions.count("L")
-    baseline = round((page.line_height + page.font_pixels) / 2 - _DESCENT * page.font_pixels)
+    baseline = round((page_format.line_height + page_format.font_pixels) / 2 - _DESCENT * page_format.font_pixels)
     for line in typeset:
         x = width - sum(run.width for run in line.runs) if right_to_left else 0.0
         ordered = _visual_order(line.runs, right_to_left) if "R" in directions else [(run, False) for run in line.runs]
         for run, backwards in ordered:
             if run.text != " ":
-                bitmap, left, top = _rasterise(run, page.font_pixels, backwards)
+                bitmap, left, top = _rasterise(run, page_format.font_pixels, backwards)
                 _paste(ink, bitmap, round(x) + left, baseline + top)
             x += run.width
-        baseline += page.line_height
+        baseline += page_format.line_height
     return Image.fromarray(255 - ink).convert("RGB")
 
 

@@ -1,7 +1,6 @@
 """Image files: opening them, finding their pages, and making one of a caller's image."""
 
 import io
-import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,10 +10,10 @@ from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from ..base.extras import require
 from ..errors import SkimrankError, blame
-from . import jpeg, large_images, viewing
+from . import image_memory, jpeg, large_images, viewing
 from .geometry import View
 
-CheckLimit: TypeAlias = Callable[[Literal["bytes", "pages", "pixels"], int], None]
+CheckLimit: TypeAlias = Callable[[Literal["bytes", "pages", "pixels", "decoding_bytes"], int], None]
 
 # Pillow knows more formats, but some of them run outside programs on the file.
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP", "PPM", "AVIF")
@@ -23,6 +22,7 @@ SUFFIXES = (*_PILLOW_SUFFIXES, ".heic", ".heif", ".hif")
 
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _THUMBNAIL_OR_MASK = 0b101  # in a TIFF frame's NewSubfileType
+_VIEWING_BYTES_PER_PIXEL = 12  # three copies
 
 
 class Page(NamedTuple):
@@ -69,50 +69,61 @@ class ImageFile:
 
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self._image = open_image(data)
-        self._decoded: dict[int, Image.Image] = {}
-        self._large: dict[int, Image.Image] = {}  # as it was stored, not as it is viewed
+        self.release()
 
-    @property
-    def held_bytes(self) -> int:
-        held = [*self._decoded.values(), *self._large.values()]
-        return len(self._data) + sum(4 * image.width * image.height for image in held)
+    def release(self) -> None:
+        self._image = open_image(self._data)
+        self._decoded: dict[int, Image.Image] = {}  # a large frame as it was stored, any other as it is viewed
 
     def pages(self, check_limit: CheckLimit) -> Iterator[Page]:
         """A TIFF's frames, but for thumbnails and masks. Other formats' frames are animation or thumbnails."""
         with decoding():
             first_has_profile = "icc_profile" in self._image.info
             for frame in self._page_frames(check_limit):
-                image = self._turn_to(frame)
-                check_limit("pixels", image.width * image.height)
-                size = viewing.viewed_size(image)
-                treatment = viewing.treatment(image)
-                if first_has_profile and "icc_profile" not in image.info:
-                    treatment.append("no profile")
-                yield Page(frame, size, treatment)
+                pixels, needed = self._measure(frame)
+                check_limit("pixels", pixels)
+                check_limit("decoding_bytes", needed)
+                # Transparency is judged from the pixels, and a PNG's tags may follow them.
+                with image_memory.holding(self, needed):
+                    page = self._page(frame, first_has_profile)
+                yield page
 
     def draw(self, frame: int, view: View) -> Image.Image:
         with decoding():
-            if (pixels := math.prod(self._turn_to(frame).size)) > large_images.LARGE_PIXELS:
-                with large_images.holding(pixels):
-                    return large_images.draw(self._raw(frame, keep=view.box is not None), view)
-            whole = self.viewed(frame)
-            left, top, right, bottom = view.box or (0, 0, 1, 1)
-            region = left * whole.width, top * whole.height, right * whole.width, bottom * whole.height
-            return whole.resize(view.size, Image.Resampling.BICUBIC, region)
+            pixels, needed = self._measure(frame)
+            if pixels > large_images.LARGE_PIXELS:
+                with image_memory.holding(self, needed):
+                    return large_images.draw(self._kept(frame, self._loaded), view)
+            with image_memory.holding(self, needed + _VIEWING_BYTES_PER_PIXEL * pixels):
+                whole = self._kept(frame, self.viewed)
+                left, top, right, bottom = view.box or (0, 0, 1, 1)
+                region = left * whole.width, top * whole.height, right * whole.width, bottom * whole.height
+                return whole.resize(view.size, Image.Resampling.BICUBIC, region)
 
     def viewed(self, frame: int) -> Image.Image:
-        if frame not in self._decoded:
-            self._decoded = {frame: viewing.as_viewed(self._loaded(frame))}
-        return self._decoded[frame]
+        return viewing.as_viewed(self._loaded(frame))
 
     def stretched(self, frame: int) -> tuple[Image.Image, float]:
         return self.viewed(frame), viewing.pixel_height(self._turn_to(frame))
 
-    def _raw(self, frame: int, keep: bool) -> Image.Image:
-        image = self._large.get(frame) or self._loaded(frame)
-        self._large = {frame: image} if keep else {}
-        return image
+    def _measure(self, frame: int) -> tuple[int, int]:
+        """Its pixels, and the bytes that decoding them takes."""
+        image = self._turn_to(frame)
+        return image.width * image.height, image_memory.decoding_bytes(image, self._data)
+
+    def _page(self, frame: int, first_has_profile: bool) -> Page:
+        image = self._turn_to(frame)
+        size = viewing.viewed_size(image)
+        treatment = viewing.treatment(image)
+        if first_has_profile and "icc_profile" not in image.info:
+            treatment.append("no profile")
+        return Page(frame, size, treatment)
+
+    def _kept(self, frame: int, decode: Callable[[int], Image.Image]) -> Image.Image:
+        if frame not in self._decoded:
+            self._decoded.clear()
+            self._decoded[frame] = decode(frame)
+        return self._decoded[frame]
 
     def _loaded(self, frame: int) -> Image.Image:
         # Only a TIFF has more pages to give. Any other is opened anew, so that its raw pixels are not kept too.
@@ -120,10 +131,11 @@ class ImageFile:
         try:
             image.load()
         except OSError:
+            # After a failure Pillow may call the frame loaded.
+            self.release()
+            image.close()
             if image.format == "JPEG" and (whole := jpeg.without_end_marker(self._data)):
                 return whole
-            # After a failure Pillow may call the frame loaded.
-            self._image = open_image(self._data)
             raise
         return image
 

@@ -1,10 +1,6 @@
-"""Drawing an image that is too large to copy: a strip at a time, and only so many pixels at once."""
+"""Drawing an image that is too large to copy: a strip at a time."""
 
 import math
-import os
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from PIL import ExifTags, Image
 
@@ -12,37 +8,9 @@ from . import viewing
 from .geometry import View
 
 LARGE_PIXELS = 8_000_000
-_PIXELS_AT_ONCE = 64_000_000
 _STRIP_PIXELS = 1_000_000
 _BICUBIC = Image.Resampling.BICUBIC
 _BICUBIC_REACH = 2  # in pixels of the coarser of the two images
-
-
-class _Budget:
-    def __init__(self) -> None:
-        self._reset()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
-
-    def _reset(self) -> None:
-        self._changed = threading.Condition()
-        self._used = 0
-
-    @contextmanager
-    def holding(self, pixels: int) -> Iterator[None]:
-        """An image that is over the budget goes alone."""
-        with self._changed:
-            self._changed.wait_for(lambda: not self._used or self._used + pixels <= _PIXELS_AT_ONCE)
-            self._used += pixels
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._used -= pixels
-                self._changed.notify_all()
-
-
-holding = _Budget().holding
 
 
 def draw(image: Image.Image, view: View) -> Image.Image:

@@ -5,7 +5,7 @@ import ctypes
 import re
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -34,42 +34,63 @@ class Survey(NamedTuple):
 
 
 class _Pages:
-    """A PDF's own pages and, if it is a portfolio, then those of the PDFs inside it."""
+    """A PDF's own pages and, once a portfolio is unpacked, then those of the PDFs inside it."""
 
-    def __init__(self, data: bytes, limits: Limits | None = None) -> None:
-        self.files: list[PdfFile] = []
-        self.unread: list[str] = []  # the names of other attachments
+    def __init__(self, data: bytes) -> None:
+        self.files = [PdfFile(data)]
         self.close = weakref.finalize(self, _close, self.files)
-        with pdfium_turn():
-            self._add(data)
-            cover = self.files[0]
-            is_portfolio = cover.is_portfolio()
-            for index in range(cover.document.count_attachments()):
-                attachment = cover.document.get_attachment(index)
-                name = attachment.get_name()
-                if is_portfolio and name.lower().endswith(".pdf"):
-                    with blame(repr(name), SkimrankError), pdfium_turn():
-                        self._add(bytes(attachment.get_data()))
-                        if limits:
-                            limits.check("bytes", self.size - cover.size)
-                else:
-                    self.unread.append(name)
-            for inner in (file.document for file in self.files[1:]):
-                self.unread += [inner.get_attachment(index).get_name() for index in range(inner.count_attachments())]
-            if is_portfolio and len(self.files) == 1:
-                raise SkimrankError(f"the PDF is a portfolio with no PDF inside; extract {listed(self.unread)}")
-            if limits:
-                limits.check("pages", sum(len(file.document) for file in self.files))
-            self.places = [(file, number) for file in self.files for number in range(len(file.document))]
+        self.unread: list[str] = []  # the names of other attachments
+        self.places = _places(self.files)
 
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
-    def _add(self, data: bytes) -> None:
-        self.files.append(file := PdfFile(data))
-        if file.is_placeholder_for_xfa():
-            raise SkimrankError("the PDF is a dynamic XFA form, with no pages of its own; print it to a plain PDF")
+    def unpack(self, limits: Limits | None = None) -> None:
+        """Refuses a PDF whose content cannot be reached. It is then left with its own pages."""
+        try:
+            with pdfium_turn():
+                self._add_attachments(limits)
+        except SkimrankError:
+            _close(self.files[1:])
+            del self.files[1:]
+            self.unread.clear()
+            raise
+        self.places = _places(self.files)
+
+    def _add_attachments(self, limits: Limits | None) -> None:
+        cover = self.files[0]
+        _check_has_pages(cover)
+        is_portfolio = cover.is_portfolio()
+        for attachment in _attachments(cover):
+            name = attachment.get_name()
+            if is_portfolio and name.lower().endswith(".pdf"):
+                with blame(repr(name), SkimrankError), pdfium_turn():
+                    self.files.append(PdfFile(bytes(attachment.get_data())))
+                    _check_has_pages(self.files[-1])
+                    if limits:
+                        limits.check("bytes", self.size - cover.size)
+            else:
+                self.unread.append(name)
+        for inner in self.files[1:]:
+            self.unread += [attachment.get_name() for attachment in _attachments(inner)]
+        if is_portfolio and len(self.files) == 1:
+            raise SkimrankError(f"the PDF is a portfolio with no PDF inside; extract {listed(self.unread)}")
+        if limits:
+            limits.check("pages", sum(len(file.document) for file in self.files))
+
+
+def _places(files: list[PdfFile]) -> list[tuple[PdfFile, int]]:
+    return [(file, leaf) for file in files for leaf in range(len(file.document))]
+
+
+def _attachments(file: PdfFile) -> Iterator[Any]:
+    return map(file.document.get_attachment, range(file.document.count_attachments()))
+
+
+def _check_has_pages(file: PdfFile) -> None:
+    if file.is_placeholder_for_xfa():
+        raise SkimrankError("the PDF is a dynamic XFA form, with no pages of its own; print it to a plain PDF")
 
 
 def _close(files: list[PdfFile]) -> None:
@@ -79,23 +100,32 @@ def _close(files: list[PdfFile]) -> None:
 
 
 @contextmanager
-def _opened(data: bytes, limits: Limits | None = None) -> Iterator[_Pages]:
-    with pdfium_turn(), closing(_Pages(data, limits)) as opened:
+def _opened(data: bytes) -> Iterator[_Pages]:
+    with pdfium_turn(), closing(_Pages(data)) as opened:
         yield opened
 
 
-def survey(data: bytes, limits: Limits) -> Survey:
+def survey(data: bytes, limits: Limits, is_stored: bool) -> Survey:
+    """A stored PDF was accepted once, so what would refuse a new one only gives it a warning."""
     from pypdfium2 import raw
 
     pages: list[Page] = []
     absent: set[str] = set()
     pinned = 0
-    with _opened(data, limits) as opened:
+    warnings = []
+    with _opened(data) as opened:
+        try:
+            opened.unpack(limits)
+        except SkimrankError as error:
+            if not is_stored:
+                raise
+            limits.check("pages", len(opened.places))
+            warnings.append(f"only its cover was read: {error}")
         for file in opened.files:
             own = []
             names: set[str] = set()
-            for number in range(len(file.document)):
-                page = file.page(number)
+            for leaf in range(len(file.document)):
+                page = file.page(leaf)
                 own.append(Page(page.get_size(), file.mended))
                 names |= {name for name in _absent_fonts(page) if not _BUILT_IN.match(name.replace(" ", ""))}
                 pinned += len(list(annotations(page, raw.FPDF_ANNOT_FILEATTACHMENT)))
@@ -103,7 +133,6 @@ def survey(data: bytes, limits: Limits) -> Survey:
             absent |= names
     if not pages or min(min(page.size) for page in pages) <= 0:
         raise SkimrankError("the PDF has no pages, or a page with no area")
-    warnings = []
     if absent:
         warnings.append(f"the PDF does not embed {', '.join(sorted(absent))}; text in those fonts may be drawn wrongly")
     if opened.unread:
@@ -115,7 +144,9 @@ def survey(data: bytes, limits: Limits) -> Survey:
 
 def text_layer(data: bytes, pages: int) -> str:
     with _opened(data) as opened:
-        return "\n".join(file.page(number).get_textpage().get_text_range() for file, number in opened.places[:pages])
+        with suppress(SkimrankError):  # its survey has refused it, or has warned
+            opened.unpack()
+        return "\n".join(file.page(leaf).get_textpage().get_text_range() for file, leaf in opened.places[:pages])
 
 
 @cache
@@ -134,15 +165,18 @@ def rasterise(key: str, data: bytes | None, views: Sequence[tuple[int, View]]) -
     def open_file() -> _Pages:
         if data is None:
             raise _NotOpenError
-        opened = _Pages(data)
+        with pdfium_turn():
+            opened = _Pages(data)
         _close_before_pdfium_exits()
         return opened
 
     try:
         # PDFium copies each stream that it reads.
         with recent.kept(key, open_file, lambda opened: 2 * opened.size) as opened, pdfium_turn():
-            places = [(*opened.places[index], view) for index, view in views]
-            return [file.draw(number, view) for file, number, view in places]
+            if any(leaf >= len(opened.places) for leaf, _ in views):
+                opened.unpack()
+            places = [(*opened.places[leaf], view) for leaf, view in views]
+            return [file.draw(own_leaf, view) for file, own_leaf, view in places]
     except _NotOpenError:
         return []
 

@@ -37,7 +37,7 @@ class PdfFile:
         self.size = len(data)
         self.mended = False  # whether the loaded page's annotations were changed
         self._page: Any = None
-        self._number: int | None = None
+        self._leaf: int | None = None
         self._form: Any = None
         try:
             self.document = pdfium.PdfDocument(data)
@@ -59,19 +59,19 @@ class PdfFile:
             self._form = None
             self.document.close()
 
-    def page(self, number: int) -> Any:
+    def page(self, leaf: int) -> Any:
         from pypdfium2 import raw
 
-        if number != self._number:
+        if leaf != self._leaf:
             self._close_page()
-            self._page = self.document[number]
-            self._number = number
-            self.mended = mend_widgets(self._page, number, self._form, self._form_type != raw.FORMTYPE_NONE)
+            self._page = self.document[leaf]
+            self._leaf = leaf
+            self.mended = mend_widgets(self._page, leaf, self._form, self._form_type != raw.FORMTYPE_NONE)
             self.mended |= mend_comments(self._page)
             raw.FORM_OnAfterLoadPage(self._page, self._form)
         return self._page
 
-    def draw(self, number: int, view: View) -> Image.Image:
+    def draw(self, leaf: int, view: View) -> Image.Image:
         """Straight at the view's size, so a huge page allocates no more than a small one."""
         import pypdfium2 as pdfium
         from pypdfium2 import raw
@@ -83,7 +83,7 @@ class PdfFile:
         corner = -round(left * page_width), -round(top * page_height)
         bitmap = pdfium.PdfBitmap.new_native(width, height, raw.FPDFBitmap_BGRx)
         bitmap.fill_rect((255, 255, 255, 255), 0, 0, width, height)
-        placement = bitmap, self.page(number), *corner, page_width, page_height, 0, raw.FPDF_ANNOT
+        placement = bitmap, self.page(leaf), *corner, page_width, page_height, 0, raw.FPDF_ANNOT
         raw.FPDF_RenderPageBitmap(*placement)
         raw.FPDF_FFLDraw(self._form, *placement)
         image: Image.Image = bitmap.to_pil().convert("RGB")
@@ -118,4 +118,4 @@ class PdfFile:
         if self._page is not None:
             raw.FORM_OnBeforeClosePage(self._page, self._form)
             self._page.close()
-        self._page = self._number = None
+        self._page = self._leaf = None

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Sheet(NamedTuple):
     """One raster: an image, a PDF page, a window of either, or a page of text. With the source, it can be drawn."""
 
     item: int
-    page: int
+    leaf: int  # from 0: which of a PDF's pages, of an image's frames or of a text's pages
     width: int
     height: int
     start: int | None = None  # the characters of rendered text
@@ -50,7 +50,7 @@ class Sheet(NamedTuple):
 
 
 @dataclass
-class Section:
+class PlannedSection:
     """What is read together: a page of a paged file, a window of a long page, or all the loose text and images."""
 
     sheets: list[Sheet]
@@ -61,21 +61,28 @@ class Section:
 
 @dataclass
 class Plan:
-    sections: list[Section] = field(default_factory=list)
+    sections: list[PlannedSection] = field(default_factory=list)
     text_as: TextAs | None = None
     warnings: list[str] = field(default_factory=list)
     uses_installed_fonts: bool = False
 
 
-def plan_document(source: Source, page: PageFormat, text_as: TextAs, limits: Limits) -> Plan:
-    plan, loose = Plan(), Section([])
+def plan_document(
+    source: Source, page_format: PageFormat, text_as: TextAs, limits: Limits, is_stored: bool = False
+) -> Plan:
+    """A stored document was accepted once, perhaps under other rules, and must go on being scored."""
+    if is_stored:
+        limits = replace(limits, pixels=sys.maxsize, decoding_bytes=None)
+    plan = Plan()
+    loose = PlannedSection([])
     for index, item in enumerate(source.items):
         if item.kind == "text":
             continue
         if item.kind == "pdf":
-            sections = _pdf_sections(plan, index, item.data, page, limits)
+            survey = in_worker(pdf.survey, item.data, limits, is_stored)
+            sections = _pdf_sections(plan, index, survey, page_format)
         else:
-            sections = _image_sections(index, item.data, page, limits)
+            sections = _image_sections(index, item.data, page_format, limits)
         for section in sections:
             if section.page is None and section.sheets[0].box is None:
                 loose.sheets += section.sheets
@@ -83,7 +90,7 @@ def plan_document(source: Source, page: PageFormat, text_as: TextAs, limits: Lim
                 plan.sections.append(section)
             limits.check("pages", len(loose.sheets) + len(plan.sections))
     if not all(is_blank(item.text) for item in source.items if item.kind == "text"):
-        _add_text(plan, loose, source, page, text_as, limits)
+        _add_text(plan, loose, source, page_format, text_as, limits)
     if loose.sheets or loose.text or not plan.sections:
         plan.sections.insert(0, loose)
     limits.check("pages", sum(len(section.sheets) for section in plan.sections))
@@ -100,42 +107,46 @@ def searchable_text(source: Source, pdf_pages: int) -> str:
     return "\n".join([joined_text(source), *layers])
 
 
-def _pdf_sections(plan: Plan, index: int, data: bytes, page: PageFormat, limits: Limits) -> Iterator[Section]:
-    survey = in_worker(pdf.survey, data, limits)
+def _pdf_sections(plan: Plan, index: int, survey: pdf.Survey, page_format: PageFormat) -> Iterator[PlannedSection]:
     plan.warnings += survey.warnings
     plan.uses_installed_fonts |= any(found.lacks_fonts for found in survey.pages)
-    for number, found in enumerate(survey.pages):
+    for leaf, found in enumerate(survey.pages):
         drawn_with = fonts.installed_digest() if found.lacks_fonts else ""
         if found.mended:
             drawn_with = digest(drawn_with, "mended")
-        for size, box in page.page_views(*found.size):
-            yield Section([Sheet(index, number, *size, fonts=drawn_with, box=box)], item=index, page=number + 1)
+        for size, box in page_format.page_views(*found.size):
+            sheet = Sheet(index, leaf, *size, fonts=drawn_with, box=box)
+            yield PlannedSection([sheet], item=index, page=leaf + 1)
 
 
-def _image_sections(index: int, data: bytes, page: PageFormat, limits: Limits) -> Iterator[Section]:
+def _image_sections(index: int, data: bytes, page_format: PageFormat, limits: Limits) -> Iterator[PlannedSection]:
     pages = list(images.ImageFile(data).pages(limits.check))
-    for number, found in enumerate(pages, 1):
+    for page, found in enumerate(pages, 1):
         drawn_with = digest(found.treatment) if found.treatment else ""
-        for size, box in page.image_views(*found.size):
+        for size, box in page_format.image_views(*found.size):
             sheet = Sheet(index, found.frame, *size, fonts=drawn_with, box=box)
-            yield Section([sheet], item=index, page=number if len(pages) > 1 else None)
+            yield PlannedSection([sheet], item=index, page=page if len(pages) > 1 else None)
 
 
-def _add_text(plan: Plan, loose: Section, source: Source, page: PageFormat, text_as: TextAs, limits: Limits) -> None:
+def _add_text(
+    plan: Plan, loose: PlannedSection, source: Source, page_format: PageFormat, text_as: TextAs, limits: Limits
+) -> None:
     text, plan.text_as = joined_text(source), text_as
     if text_as == "pixels" and (letters := script_without_font(text)):
         plan.warnings.append(f"no installed font can draw {_codes(letters)}, so the text went in as tokens")
         plan.text_as, plan.uses_installed_fonts = "tokens", True
     if plan.text_as == "pixels":
-        loose.sheets += _text_sheets(plan, text, page, limits)
+        loose.sheets += _text_sheets(plan, text, page_format, limits)
     else:
         loose.text = text
 
 
-def _text_sheets(plan: Plan, text: str, page: PageFormat, limits: Limits) -> list[Sheet]:
+def _text_sheets(plan: Plan, text: str, page_format: PageFormat, limits: Limits) -> list[Sheet]:
     sheets: list[Sheet] = []
     missing: set[str] = set()
-    for typeset in batches(lines(text, page.font_pixels, page.text_side), lambda _: page.line_height, page.text_side):
+    side = page_format.text_side
+    line_height = page_format.line_height
+    for typeset in batches(lines(text, page_format.font_pixels, side), lambda _: line_height, side):
         limits.check("pages", len(sheets) + 1)
         runs = [run for line in typeset for run in line.runs]
         used = {(run.font, run.shaped) for run in runs}
@@ -143,8 +154,8 @@ def _text_sheets(plan: Plan, text: str, page: PageFormat, limits: Limits) -> lis
         missing.update(run.stands_for for run in stand_ins if run.text != run.stands_for)
         plan.uses_installed_fonts |= used != {(fonts.ROBOTO, False)} or bool(stand_ins)
         faces = sorted((fonts.file_digest(font), shaped) for font, shaped in used)
-        drawn_with = digest(faces, page.font_pixels, page.line_height, *(run.text for run in stand_ins))
-        size = page.canvas((page.text_side, len(typeset) * page.line_height))
+        drawn_with = digest(faces, page_format.font_pixels, line_height, *(run.text for run in stand_ins))
+        size = page_format.canvas((side, len(typeset) * line_height))
         sheets.append(Sheet(0, len(sheets), *size, typeset[0].start, typeset[-1].end, drawn_with))
     if missing:
         plan.warnings.append(f"no installed font can draw {_codes(sorted(missing))}, so each was spelled out")
@@ -155,18 +166,18 @@ def _codes(characters: Sequence[str]) -> str:
     return " ".join(f"U+{ord(character):04X}" for character in characters[:8])
 
 
-def draw_sheets(source: Source, sheets: Sequence[Sheet], page: PageFormat) -> list[Image.Image]:
+def draw_sheets(source: Source, sheets: Sequence[Sheet], page_format: PageFormat) -> list[Image.Image]:
     """Each sheet as the model sees it, padded to its canvas. The cost does not depend on the document's length."""
     drawn: list[Image.Image] = []
     for item, group in groupby(sheets, key=lambda sheet: sheet.item if sheet.start is None else None):
         siblings = list(group)
         if item is None:
             text = _kept_text(source)
-            drawn += [draw_text(text[sheet.start : sheet.end], sheet.size, page) for sheet in siblings]
+            drawn += [draw_text(text[sheet.start : sheet.end], sheet.size, page_format) for sheet in siblings]
         else:
             draw = _draw_pdf if source.items[item].kind == "pdf" else _draw_image
             drawn += draw(f"{source.key}/{item}", source.items[item].data, siblings)
-    return [_padded(image, page.canvas(image.size)) for image in drawn]
+    return [_padded(image, page_format.canvas(image.size)) for image in drawn]
 
 
 def _kept_text(source: Source) -> str:
@@ -177,17 +188,18 @@ def _kept_text(source: Source) -> str:
 
 
 def _draw_pdf(key: str, data: bytes, sheets: list[Sheet]) -> list[Image.Image]:
-    wanted = [(sheet.page, sheet.view) for sheet in sheets]
+    wanted = [(sheet.leaf, sheet.view) for sheet in sheets]
     # The file goes only to a worker that does not have it open.
     return in_worker(pdf.rasterise, key, None, wanted) or in_worker(pdf.rasterise, key, data, wanted)
 
 
 def _draw_image(key: str, data: bytes, sheets: list[Sheet]) -> list[Image.Image]:
     first = sheets[0]
-    if len(sheets) == 1 and not first.page and not first.box:
+    if len(sheets) == 1 and not first.leaf and not first.box:
         return [images.ImageFile(data).draw(0, first.view)]
-    with recent.kept(key, lambda: images.ImageFile(data), lambda file: file.held_bytes) as file:
-        return [file.draw(sheet.page, sheet.view) for sheet in sheets]
+    # Its pixels are counted by `image_memory`.
+    with recent.kept(key, lambda: images.ImageFile(data), lambda _: len(data)) as file:
+        return [file.draw(sheet.leaf, sheet.view) for sheet in sheets]
 
 
 def _padded(image: Image.Image, size: Size) -> Image.Image:

@@ -43,10 +43,18 @@ class Limits:
     characters: int = 4_000_000
     pages: int = 2_000
     pixels: int = 80_000_000
+    decoding_bytes: int | None = None  # the memory that an image's decoder takes, which differs by format
 
-    def check(self, what: Literal["bytes", "characters", "pages", "pixels"], amount: int) -> None:
-        if amount > (limit := getattr(self, what)):
-            raise SkimrankError(f"{amount:,} {what} is over the limit of {limit:,}")
+    def check(self, what: Literal["bytes", "characters", "pages", "pixels", "decoding_bytes"], amount: int) -> None:
+        limit = getattr(self, what)
+        if limit is None or amount <= limit:
+            return
+        if what == "decoding_bytes":
+            raise SkimrankError(
+                f"decoding the image takes {amount:,} bytes, which is over the limit of {limit:,}; "
+                "make it smaller, or save it as a PNG or a baseline JPEG"
+            )
+        raise SkimrankError(f"{amount:,} {what} is over the limit of {limit:,}")
 
 
 class Item(NamedTuple):

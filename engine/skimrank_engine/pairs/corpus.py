@@ -68,12 +68,12 @@ class Corpus:
         return Candidate(outline, None, source, name)
 
     def outlines(
-        self, sources: Sequence[Source], bulk: bool, most_tokens: int | None = None
+        self, sources: Sequence[Source], bulk: bool, most_tokens: int | None = None, is_stored: bool = False
     ) -> list[Outline | SkimrankError]:
         found: dict[str, Outline | SkimrankError] = {**self._known([source.key for source in sources])}
         missing = {source.key: source for source in sources if source.key not in found}
         profile = self._model.profile
-        calls = [(source, profile.page, profile.text_as, self.limits) for source in missing.values()]
+        calls = [(source, profile.page, profile.text_as, self.limits, is_stored) for source in missing.values()]
         for key, plan in zip(missing, outcomes(plan_document, calls, bulk), strict=True):
             found[key] = plan if isinstance(plan, SkimrankError) else self._tokenised(key, plan, most_tokens)
         return [found[source.key] for source in sources]
@@ -114,7 +114,7 @@ class Corpus:
         for source, data in self.store.catalogue.layouts(list(missing), self._model.identity.layouts):
             if not (outline := self._from_stored(source, data)):  # indexed under other settings, or with other fonts
                 name = repr(missing[source])
-                outline = self._outline(self.stored_source(source, name), name)
+                outline = self._outline(self.stored_source(source, name), name, is_stored=True)
                 planned_again.append((source, outline.layout.to_json()))
             outlines[source] = outline
             if allowance:
@@ -141,8 +141,8 @@ class Corpus:
         except SkimrankError as error:
             return error
 
-    def _outline(self, source: Source, name: str, most_tokens: int | None = None) -> Outline:
-        (outline,) = self.outlines([source], bulk=False, most_tokens=most_tokens)
+    def _outline(self, source: Source, name: str, most_tokens: int | None = None, is_stored: bool = False) -> Outline:
+        (outline,) = self.outlines([source], bulk=False, most_tokens=most_tokens, is_stored=is_stored)
         if isinstance(outline, SkimrankError):
             raise named(name, outline) from outline
         return outline
