@@ -1,16 +1,17 @@
-"""Token ids and tensor names, against Qwen's published files where they are at hand."""
+"""Token ids and tensor names, against what Qwen published."""
 
-import gzip
-import json
 import shutil
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
-from files import noise, real_data
+from files import noise
+from qwen_facts import CARD, CHARACTERS, FOLDER, tensor_shapes, whole_prompt
+from skimrank_bench.random_model import SHAPES, random_model
 from skimrank_engine.documents.plan import plan_document
 from skimrank_engine.documents.source import Limits, read_source
 from skimrank_engine.models import layer, vision
@@ -29,46 +30,46 @@ class Published:
 
     def ids(self, query, document, instruction=None):
         plan = plan_document(read_source(document, "", Limits()), self.profile.page, "tokens", Limits())
-        prompt, layout = self.prompter.prompt(query, instruction, "query-first"), Layout.from_plan(plan, self.prompter)
+        prompt = self.prompter.prompt(query, instruction, "query-first")
+        layout = Layout.from_plan(plan, self.prompter)
         (window,) = Windower(self.profile, self.prompter).split("", layout, prompt.room)
         return np.concatenate([prompt.head.ids, window.ids, prompt.tail.ids]).tolist()
 
 
 @pytest.fixture(scope="module")
 def published(tmp_path_factory, qwen):
-    facts, folder = real_data("qwen3-vl"), tmp_path_factory.mktemp("published")
-    shutil.copy(facts / "config.json", folder)
-    shutil.copy(qwen / "preprocessor_config.json", folder)
-    (folder / "tokenizer.json").write_bytes(gzip.decompress((facts / "tokenizer.json.gz").read_bytes()))
+    folder = tmp_path_factory.mktemp("published")
+    for file in (FOLDER / "config.json", FOLDER / "tokenizer.json", qwen / "preprocessor_config.json"):
+        shutil.copy(file, folder)
     return Published(folder)
 
 
 def test_the_model_card_s_token_ids(published):
-    card = json.loads(real_data("qwen3-vl/model-card-example.json").read_text())
-    assert published.ids(card["query"], card["text"], card["instruction"]) == card["text_pair_token_ids"]
+    assert published.ids(CARD["query"], CARD["text"], CARD["instruction"]) == CARD["text_pair_token_ids"]
     assert (published.prompter.yes, published.prompter.no) == (9693, 2152)
 
 
-WORDS = st.text(" \n\"'?:.>{}aZ9é东", min_size=1, max_size=12).filter(str.strip)
+WORDS = st.text(CHARACTERS, min_size=1, max_size=12).filter(str.strip)
 
 
 @given(WORDS, WORDS, st.booleans())
 def test_ids_equal_those_of_the_whole_prompt_tokenised_at_once(published, query, text, with_image):
     image = "<|vision_start|>" + "<|image_pad|>" * 4 + "<|vision_end|>" if with_image else ""
-    whole = (
-        "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the Instruct "
-        'provided. Note that the answer can only be "yes" or "no".<|im_end|>\n<|im_start|>user\n<Instruct>: Given a '
-        f"search query, retrieve relevant candidates that answer the query.<Query>:{query}\n<Document>:{image}{text}"
-        "<|im_end|>\n<|im_start|>assistant\n"
-    )
-    assert published.ids(query, [text, noise(64, 64)] if with_image else text) == published.tokenizer.encode(whole).ids
+    want = published.tokenizer.encode(whole_prompt(query, image + text)).ids
+    assert published.ids(query, [text, noise(64, 64)] if with_image else text) == want
 
 
 def test_every_published_tensor_is_accounted_for(published):
-    names = {line.split("\t")[0] for line in real_data("qwen3-vl/tensors.tsv").read_text().splitlines()}
+    names = set(tensor_shapes())
     description = published.profile.description
     assert {*vision.tensor_names(description.vision), *layer.tensor_names(description)} == names
     assert len(names) == 625
+
+
+def test_the_benchmark_s_random_model_has_the_published_shapes(tmp_path):
+    with torch.device("meta"):
+        model = random_model(SHAPES["qwen3-vl-2b"], tmp_path, torch.bfloat16)
+    assert {name: list(weight.shape) for name, weight in model.named_parameters()} == tensor_shapes()
 
 
 @pytest.mark.parametrize("family", ["qwen", "smol"])

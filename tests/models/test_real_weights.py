@@ -8,6 +8,7 @@ from PIL import Image
 
 from files import real_data
 from pages import SMOL, pages
+from qwen_facts import CARD
 from readouts import with_margin_readout
 from reference import Reference
 from skimrank import Reranker, SkimrankError
@@ -84,18 +85,15 @@ def test_the_right_slide_is_found(reranker):
     assert {question: reranker.rank(question, ids=["slides"])[0].page for question in right} == right
 
 
+@pytest.mark.slow
 def test_the_model_card_s_text_score():
+    """It downloads 4 GB."""
     try:
         qwen = Reranker("Qwen/Qwen3-VL-Reranker-2B")
     except SkimrankError as error:
         if "cannot be downloaded" not in str(error):
             raise
         pytest.skip(str(error))
-    text = (
-        "A woman shares a joyful moment with her golden retriever on a sun-drenched beach at sunset, as the dog offers "
-        "its paw in a heartwarming display of companionship and trust."
-    )
-    query = "A woman playing with her dog on a beach at sunset."
     with qwen:
-        (result,) = qwen.rank(query, [text], instruction="Retrieve images or text relevant to the user's query.")
+        (result,) = qwen.rank(CARD["query"], [CARD["text"]], instruction=CARD["instruction"])
     assert result.score == pytest.approx(0.861, abs=0.01)

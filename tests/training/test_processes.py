@@ -2,16 +2,14 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
-import time
 
 import pytest
 import torch
 from safetensors.torch import load_file
-
-pytestmark = pytest.mark.slow
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
 
@@ -24,6 +22,7 @@ def assert_same_run(got, want, tolerance):
     torch.testing.assert_close(*adapters, atol=tolerance, rtol=0)
 
 
+@pytest.mark.slow
 def test_two_processes_train_what_one_does(tmp_path, cli, command, cross_encoder):
     """Batches of 7 and 1 queries divide unevenly, and leave the second process a step with nothing to do."""
     at = command.index("--teacher-scores")
@@ -42,16 +41,30 @@ def test_two_processes_train_what_one_does(tmp_path, cli, command, cross_encoder
     assert_same_run(tmp_path / "two", tmp_path / "one", 1e-5)
 
 
+KILLED_WHILE_SAVING = """
+import os, signal, torch
+from skimrank.cli import main
+from skimrank_engine.workflows.training import output
+
+def save(state, file, whole=torch.save):
+    whole(state, file)
+    if len(state["report"]["losses"].get("stage 1", ())) == 2:
+        file.truncate(1000)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+torch.save = save
+output.plot_training = lambda *_: None
+main()
+"""
+
+
+@pytest.mark.usefixtures("no_chart")
 def test_a_killed_run_resumes_to_the_same_adapter(tmp_path, cli, command):
-    command += ["--stage1-epochs", 6]
-    arguments = [sys.executable, "-m", "skimrank", *command, "--output", tmp_path / "killed", "--save-every", 2]
-    report = tmp_path / "killed" / "training.json"
-    with subprocess.Popen(list(map(str, arguments))) as process:
-        try:
-            while process.poll() is None and not (report.exists() and '"stage 1": [' in report.read_text()):
-                time.sleep(0.02)
-        finally:
-            process.kill()
+    """It dies halfway through the checkpoint of its second step."""
+    command += ["--stage1-epochs", 2, "--micro-batch", 7, "--no-gradient-checkpointing"]
+    arguments = [sys.executable, "-c", KILLED_WHILE_SAVING, *command, "--output", tmp_path / "killed"]
+    killed = subprocess.run([*map(str, arguments), "--save-every", "1"], timeout=600)
+    assert killed.returncode == -signal.SIGKILL
     assert not (tmp_path / "killed" / "stage-1").exists()
 
     ran = cli(*command, "--output", tmp_path / "killed")
