@@ -21,6 +21,7 @@ FORMS: dict[str, tuple[dict[str, Any], Mode]] = {
     "float32, int8 prefix at full depth": ({"dtype": "float32"}, "fast"),
     "bfloat16": ({}, "exact"),
     "bfloat16, int8 visual tokens": ({"visual_tokens": "int8"}, "exact"),
+    "bfloat16, int8 products": ({"int8": True}, "exact"),
     "bfloat16, FP8 products": ({"fp8": True}, "exact"),
     "bfloat16, text as tokens": ({"text_as": "tokens"}, "exact"),
 }

@@ -48,6 +48,7 @@ class Settings:
     order: Order | None = field(default=None, metadata=_about("Of the prompt, if not the model's own."))
     readout: str | Path | None = field(default=None, metadata=_about("A readout file to use instead of the store's."))
     fp8: bool = field(default=False, metadata=_about("Multiply in FP8 on Hopper or Ada: faster, and less exact."))
+    int8: bool = field(default=False, metadata=_about("Multiply in int8: faster, and less exact."))
     visual_tokens: Form = field(default="full", metadata=_about("int8 halves their 16-bit size."))
     prefix_cache: bool = field(default=True, metadata=_about("In exact mode, reuse a document's keys and values."))
     batch_tokens: int | None = field(default=None, metadata=_about("The token budget of a batch."))
@@ -72,8 +73,11 @@ class Settings:
             check_range(name, getattr(self, name), 1)
         for name in ("gpu_cache_bytes", "host_cache_bytes", "disk_cache_bytes"):
             check_range(name, getattr(self, name), 0)
-        if self.fp8 and self.backend == "vllm":
-            raise SkimrankError("fp8 needs backend='native'")
+        if self.fp8 and self.int8:
+            raise SkimrankError("choose fp8 or int8, not both")
+        for name in ("fp8", "int8"):
+            if getattr(self, name) and self.backend == "vllm":
+                raise SkimrankError(f"{name} needs backend='native'")
         check_range("gpu_memory_utilization", self.gpu_memory_utilization, 0.01, 1)
         for name in ("adapters", "tensor_parallel_size", "gpu_memory_utilization", "vllm_options"):
             if getattr(self, name) and self.backend != "vllm":

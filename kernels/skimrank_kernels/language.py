@@ -20,7 +20,7 @@ def kernel(*varying: str) -> Callable[[Callable[..., Any]], Any]:
     return lambda function: triton.jit(function, do_not_specialize=varying) if HAS_TRITON else function
 
 
-def constant(value: int) -> Any:
+def constant(value: float) -> Any:
     """A global that kernels may read."""
     return tl.constexpr(value) if HAS_TRITON else value
 

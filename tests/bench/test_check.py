@@ -177,7 +177,8 @@ KERNEL_FAULTS = [
     ("attention", lambda qkv, *rest: TORCH.attention(qkv, *rest[:3], 0, *rest[4:])),  # the wrong layer of a prefix
     ("attention", lambda *arguments: TORCH.attention(*arguments) * 1.1),
     ("attention", without_unquantised_prefixes),
-    ("fp8", lambda x: TORCH.fp8(x.flip(0))),
+    ("round_rows", lambda x, how, *rest: TORCH.round_rows(x, how._replace(bias=None), *rest)),
+    ("rescale", lambda x, bias: TORCH.rescale(x, None)),
     ("quantize", truncating),
     ("readout", lambda *arguments: TORCH.readout(*arguments).bfloat16().float()),
     ("rotary", lambda qkv, turns, heads, norms, eps: TORCH.rotary(qkv, turns, heads, None, eps)),

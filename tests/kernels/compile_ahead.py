@@ -4,6 +4,7 @@ It is a script because Triton cannot compile in a process that has TRITON_INTERP
 """
 
 import json
+import re
 import sys
 from types import SimpleNamespace
 
@@ -13,8 +14,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from skimrank_kernels import TRITON
-from skimrank_kernels.fp8 import fp8_torch
 from skimrank_kernels.gated_product import gated_product_triton
+from skimrank_kernels.int8_product import HOPPER, SMALL, int8_product_triton
+from skimrank_kernels.rounding import FP8, Rounding, Step
 from skimrank_kernels.scatter import Loads, scatter_triton
 from skimrank_kernels.sequences import LONG_FROM, Prefix, Sequences, choose_tiling
 
@@ -67,13 +69,35 @@ def launch_all(model, dtype, arch):
             TRITON.attention(qkv, sequences(length, dtype, False), heads, causal=False)
     if arch == 90 and dtype != torch.float32:
         gated_product_triton(x, weight, dtype)
-        gated_product_triton(TRITON.add_norm(x, x, x[0], 1e-6, True), fp8_torch(weight), dtype)
-        TRITON.fp8(torch.zeros(2, mlp, dtype=dtype))
+        normed = TRITON.round_rows(x, Rounding(FP8, Step.RMS_NORM, torch.ones(hidden), 1e-6), x)
+        gated_product_triton(normed, Rounding(FP8, Step.NONE, torch.ones(hidden)).empty_rows(2 * mlp), dtype)
+        TRITON.round_rows(torch.zeros(2, mlp, dtype=dtype), Rounding(FP8, Step.NONE, torch.ones(mlp)))
+    launch_int8(model, dtype, HOPPER if arch == 90 else SMALL)
+
+
+def launch_int8(model, dtype, tile):
+    def rows(step, width, count=2):
+        x, ones = torch.zeros(2, width, dtype=dtype), torch.ones(width)
+        rounding = Rounding(torch.int8, step, ones, 1e-6, ones if step == Step.GELU else None)
+        TRITON.round_rows(x, rounding, x if step in (Step.RMS_NORM, Step.LAYER_NORM) else None)
+        return rounding.empty_rows(count)
+
+    hidden, *_, mlp = DECODERS[model]
+    weight = rows(Step.RMS_NORM, hidden, 2 * mlp)
+    int8_product_triton(weight, weight, None, dtype, gated=True, tile=tile)
+    weight = rows(Step.NONE, mlp, hidden)
+    int8_product_triton(weight, weight, torch.ones(hidden), dtype, tile=tile)
+    if model in TOWERS:
+        heads, dim = TOWERS[model]
+        rows(Step.LAYER_NORM, heads * dim)
+        rows(Step.GELU, 4304)  # the 8B's, which no block divides
 
 
 def describe(kernel):
     needs = {"shared": kernel.metadata.shared, "threads": 32 * kernel.metadata.num_warps}
-    print(json.dumps({"name": kernel.name, **needs, "byte_loads": kernel.asm["ptx"].count("ld.global.b8")}))
+    ptx = kernel.asm["ptx"]
+    needs["int8_tensor_cores"] = bool(re.search(r"mma\S*\.s32\.s8\.s8", ptx))
+    print(json.dumps({"name": kernel.name, **needs, "byte_loads": ptx.count("ld.global.b8")}))
 
 
 if __name__ == "__main__":

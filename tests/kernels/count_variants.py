@@ -19,10 +19,11 @@ variants = set()
 pretend_card(86, lambda kernel: None)
 triton.JITFunction._do_compile = lambda self, key, *_: variants.add((self.__name__, key))
 decoder.ops_for = vision.ops_for = lambda *_: TRITON
+torch.cuda.get_device_capability = lambda _: (8, 6)
 # No kernel runs, so their outputs must start out finite.
 torch.empty, torch.empty_like, torch.Tensor.new_empty = torch.zeros, torch.zeros_like, torch.Tensor.new_zeros
 
-with Reranker(sys.argv[1], device="cpu", dtype="bfloat16") as reranker:
+with Reranker(sys.argv[1], device="cpu", dtype="bfloat16", int8=sys.argv[2] == "int8") as reranker:
     readouts = reranker.engine.readouts
     setting = FastSetting("document-first", 3, 0.5)
     readouts.save(Readout(setting, torch.zeros(2, 64), 0.0, 1.0, readouts.fitted_on(None), 1.0, 0.0))

@@ -25,12 +25,14 @@ def run_script(name, *arguments):
 def test_kernels_fit_the_card(arch, model, dtype):
     kernels = [json.loads(line) for line in run_script("compile_ahead.py", arch, model, dtype).splitlines()]
     assert {"_attention", "_add_norm", "_rotary", "_swiglu", "_quantize", "_readout"} <= {k["name"] for k in kernels}
+    assert {k["name"] for k in kernels if k["int8_tensor_cores"]} == {"_int8_product"}
     for kernel in kernels:
         assert kernel["shared"] <= SHARED_MEMORY[arch], kernel
         assert kernel["threads"] <= 1024, kernel
         assert not kernel["byte_loads"], f"int8 prefixes must be read in vectors: {kernel}"
 
 
-def test_no_request_needs_a_kernel_that_warm_up_did_not_compile(qwen):
-    warmed, served = json.loads(run_script("count_variants.py", qwen))
+@pytest.mark.parametrize("products", ["plain", "int8"])
+def test_no_request_needs_a_kernel_that_warm_up_did_not_compile(qwen, products):
+    warmed, served = json.loads(run_script("count_variants.py", qwen, products))
     assert served == warmed > 8

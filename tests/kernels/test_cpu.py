@@ -28,6 +28,7 @@ def test_they_are_the_default_wherever_numba_can_compile(monkeypatch):
 def test_with_narrow_registers_many_threads_and_nowhere_to_cache():
     machine = {"ATEN_CPU_CAPABILITY": "default", "NUMBA_CPU_NAME": "generic", "OMP_NUM_THREADS": "5"}
     machine |= {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": "", "MKL_DYNAMIC": "0"}
-    command = [sys.executable, "-m", "pytest", "-q", "-k", "numba", Path(__file__).with_name("test_twins.py")]
+    command = [sys.executable, "-m", "pytest", "-q", "-k", "numba"]
+    command += [Path(__file__).with_name(name) for name in ("test_twins.py", "test_rounding.py")]
     ran = subprocess.run(command, env=os.environ | machine, stdout=subprocess.PIPE, text=True)
     assert (ran.returncode, "skipped" in ran.stdout) == (0, False), ran.stdout

@@ -6,40 +6,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skimrank_kernels import TORCH, TRITON, ops_for
-from skimrank_kernels.fp8 import fp8_torch
+from skimrank_kernels import TORCH, TRITON
 from skimrank_kernels.gated_product import gated_product_torch, gated_product_triton
 from skimrank_kernels.linear import gated_linear, gelu_linear, linear
+from skimrank_kernels.rounding import FP8, rounded
 from skimrank_kernels.sequences import FLOAT32, LONG, SHORT, Prefix, Sequences, tile_table
+from twins import DEVICE, DTYPES, NUMBA, ON_BOTH, ON_CPU, assert_close, needs_capability, randn
 
 pytest.importorskip("triton")
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-TOLERANCE = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
-# The interpreter's bfloat16 is silently wrong.
-DTYPES = [torch.float32, torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.gpu)]
-NUMBA = ops_for(torch.device("cpu"), torch.float32)
-ON_CPU = pytest.mark.skipif(DEVICE != "cpu" or NUMBA is TORCH, reason="Numba's kernels are not in use")
-ON_BOTH = pytest.mark.parametrize(
-    ("ops", "dtype"),
-    [
-        pytest.param(TRITON, torch.float32, id="triton-float32"),
-        pytest.param(TRITON, torch.float16, id="triton-float16"),
-        pytest.param(TRITON, torch.bfloat16, id="triton-bfloat16", marks=pytest.mark.gpu),
-        pytest.param(NUMBA, torch.float32, id="numba-float32", marks=ON_CPU),
-        pytest.param(NUMBA, torch.bfloat16, id="numba-bfloat16", marks=ON_CPU),
-    ],
-)
 # Heads, KV heads and head_dim of Qwen3-VL, SmolVLM, Qwen2.5-VL, GLM-4.1V and the 8B's vision tower.
 GROUPINGS = [(4, 2, 128), (9, 3, 64), (7, 1, 32), (16, 1, 16), (2, 2, 72)]
-
-
-def randn(*shape, dtype=torch.float32):
-    return torch.randn(*shape, device=DEVICE).to(dtype)
-
-
-def assert_close(got, want, dtype):
-    torch.testing.assert_close(got, want, atol=TOLERANCE[dtype], rtol=TOLERANCE[dtype])
 
 
 def random_prefix(kv_heads, tokens, dim):
@@ -109,19 +86,20 @@ def test_attention_on_any_lengths(shapes):
 
 
 @ON_CPU
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @given(
     st.lists(st.tuples(st.integers(1, 200), st.integers(0, 140), st.integers(0, 140)), min_size=1, max_size=3),
     st.tuples(st.integers(1, 20), st.integers(1, 3), st.integers(1, 80)),
     st.sampled_from([SHORT, LONG]),
     st.booleans(),
 )
-def test_numba_attention_on_any_shape(shapes, heads, tiling, causal):
+def test_numba_attention_on_any_shape(dtype, shapes, heads, tiling, causal):
     (group, kv_heads, dim), lengths = heads, np.array([length for length, _, _ in shapes])
     prefixes = [random_prefix(kv_heads, kept, dim) if kept else None for _, _, kept in shapes]
     sequences = packed(lengths, [(140 - shared, shared) for _, shared, _ in shapes], prefixes, tiling, group)
-    qkv, shared = randn(lengths.sum(), (group + 2) * kv_heads, dim), randn(140, 2 * kv_heads, dim)
-    arguments = qkv, sequences, kv_heads, shared, 1, causal
-    assert_close(NUMBA.attention(*arguments), TORCH.attention(*arguments), torch.float32)
+    qkv = randn(lengths.sum(), (group + 2) * kv_heads, dim, dtype=dtype)
+    arguments = qkv, sequences, kv_heads, randn(140, 2 * kv_heads, dim, dtype=dtype), 1, causal
+    assert_close(NUMBA.attention(*arguments), TORCH.attention(*arguments), dtype)
 
 
 @ON_CPU
@@ -191,39 +169,11 @@ def test_gated_linear(dtype, ops):
     assert_close(gated_linear(weight, ops)(x), TORCH.swiglu(x.double() @ weight.double().T).to(dtype), dtype)
 
 
-def needs_capability(*least):
-    if DEVICE == "cuda" and torch.cuda.get_device_capability() < least:
-        pytest.skip(f"needs compute capability {least}")
-
-
 @pytest.mark.parametrize("dtype", DTYPES[1:])
 @pytest.mark.parametrize("fp8", [False, True])
 @pytest.mark.parametrize(("tokens", "hidden", "width"), [(1, 64, 128), (1100, 144, 200)])
 def test_gated_product(dtype, fp8, tokens, hidden, width):
     needs_capability(9, 0)
     operands = [randn(tokens, hidden, dtype=dtype), randn(2 * width, hidden, dtype=dtype) / 12]
-    operands = [fp8_torch(operand) for operand in operands] if fp8 else operands
+    operands = [rounded(operand, FP8) for operand in operands] if fp8 else operands
     assert_close(gated_product_triton(*operands, dtype), gated_product_torch(*operands, dtype), dtype)
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("normed", [False, True])
-def test_fp8_rows(dtype, normed, monkeypatch):
-    needs_capability(8, 9)
-    if DEVICE == "cpu":
-        # The interpreter's cast to FP8 loses the carry when it rounds up, so there all but the cast is compared.
-        monkeypatch.setattr(torch, "float8_e4m3fn", torch.float32)
-    x, weight = randn(3, 200, dtype=dtype), randn(200, dtype=dtype)
-    got, want = (ops.add_norm(x, None, weight, 1e-6, True) if normed else ops.fp8(x) for ops in (TRITON, TORCH))
-    torch.testing.assert_close(got.scales, want.scales)
-    # One step of e4m3: a value halfway between two may round either way.
-    torch.testing.assert_close(
-        got.values.float(), want.values.float(), rtol=1 / 8 if DEVICE == "cuda" else 1e-5, atol=2**-9
-    )
-
-
-def test_fp8_linear_is_the_product_of_the_rounded_operands():
-    needs_capability(8, 9)
-    x, weight, bias = (randn(*shape, dtype=torch.bfloat16) for shape in ((5, 64), (32, 64), (32,)))
-    left, right = (rows.values.float() * rows.scales for rows in map(fp8_torch, (x, weight / 8)))
-    assert_close(linear(weight / 8, bias, fp8=True)(fp8_torch(x)).float(), left @ right.T + bias, torch.bfloat16)

@@ -19,6 +19,7 @@ OPERATORS = "_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supp
 def forget():
     notices._given.clear()
     onednn._works.cache_clear()
+    onednn.int8_works.cache_clear()
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def survives(load, caplog):
     def check(library, tolerance=1e-4, **settings):
         forget()
         torch.testing.assert_close(scores(**settings), want, atol=tolerance, rtol=0)
-        (record,) = caplog.records
+        (record,) = (record for record in caplog.records if not record.message.startswith("int8"))
         assert record.message.startswith(library)
         assert "\n" not in record.message
 
@@ -77,15 +78,25 @@ def test_a_changed_operator(survives, monkeypatch, change):
     survives("oneDNN")
 
 
-def test_kernels_that_numba_cannot_compile(survives, monkeypatch):
-    from skimrank_kernels.cpu import attention, compiler, norms
+@pytest.mark.skipif(not onednn.has_int8_instructions(), reason="needs VNNI")
+@pytest.mark.parametrize("operator", [None, SimpleNamespace(default=lambda x, weight: x)], ids=["missing", "changed"])
+def test_the_int8_operator(survives, monkeypatch, operator):
+    monkeypatch.setattr(torch.ops.onednn, "qlinear_pointwise", operator)
+    survives("oneDNN", tolerance=0.1, int8=True)
+
+
+@pytest.mark.parametrize(("int8", "tolerance"), [(False, 1e-4), (True, 0.1)])
+def test_kernels_that_numba_cannot_compile(survives, monkeypatch, int8, tolerance):
+    from skimrank_kernels.cpu import attention, compiler, norms, rounding
 
     def untyped(job):
         job.no_such_field = 1
 
-    for module, name in ((attention, "_attention"), (norms, "_add_norm"), (norms, "_rotary")):
-        monkeypatch.setattr(module, name, compiler.Kernel(untyped, {}))
-    survives("Numba")
+    for module in (attention, norms, rounding):
+        for name, value in vars(module).items():
+            if isinstance(value, compiler.Kernel):
+                monkeypatch.setattr(module, name, compiler.Kernel(untyped, {}))
+    survives("Numba", tolerance, int8=int8)
 
 
 def test_internals_that_numba_has_changed(survives, monkeypatch):

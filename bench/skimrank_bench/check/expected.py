@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from skimrank_engine.models.shape import DecoderShape
 from skimrank_engine.settings import Order
-from skimrank_kernels.fp8 import fp8_torch
+from skimrank_kernels.rounding import FP8, rounded
 
 from ..speed.timing import release_memory
 from .sample import Sample
@@ -66,13 +66,12 @@ def _round_products(layers: nn.Module) -> None:
 
 
 def _through_fp8(x: Tensor) -> Tensor:
-    values, scales = fp8_torch(x.flatten(0, -2))
-    return (values.float() * scales).to(x.dtype).view_as(x)
+    return rounded(x.flatten(0, -2), FP8).widened().to(x.dtype).view_as(x)
 
 
 def _round_heads(head_dim: int, _module: nn.Module, _inputs: Any, states: Tensor) -> Tensor:
     """To int8 and back, with a scale for each token and head."""
     heads = states.unflatten(-1, (-1, head_dim)).float()
     scales = heads.abs().amax(-1, keepdim=True).clamp_min(1e-12) / 127
-    rounded: Tensor = (heads / scales).round() * scales
-    return rounded.flatten(-2).to(states.dtype)
+    stepped: Tensor = (heads / scales).round() * scales
+    return stepped.flatten(-2).to(states.dtype)

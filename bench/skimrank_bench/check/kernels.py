@@ -10,10 +10,11 @@ from torch import Tensor
 
 from skimrank_engine.models.shape import DecoderShape
 from skimrank_kernels import TORCH, Ops, ops_for
-from skimrank_kernels.fp8 import Fp8Rows, fp8_torch
 from skimrank_kernels.gated_product import gated_product_torch, gated_product_triton
+from skimrank_kernels.int8_product import int8_product_torch, int8_product_triton
 from skimrank_kernels.language import HAS_TRITON
-from skimrank_kernels.linear import linear
+from skimrank_kernels.multipliers import fp8_multiplier
+from skimrank_kernels.rounding import FP8, ScaledRows
 from skimrank_kernels.scatter import scatter_torch, scatter_triton
 
 from .session import Session
@@ -33,18 +34,18 @@ _TOKENS = 301
 _BRIEF_TOKENS = 7
 
 
-def _fp8_product(x: Fp8Rows, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return linear(weight, bias, fp8=True)(x)
+def _fp8_product(x: ScaledRows, weight: ScaledRows, bias: Tensor | None) -> Tensor:
+    return fp8_multiplier(TORCH, x.values.device, torch.bfloat16).product(weight, bias)(x)
 
 
-def _fp8_product_twin(x: Fp8Rows, weight: Tensor, bias: Tensor | None) -> Tensor:
-    left, right = (rows.values.float() * rows.scales for rows in (x, fp8_torch(weight)))
-    return torch.nn.functional.linear(left, right, bias)
+def _fp8_product_twin(x: ScaledRows, weight: ScaledRows, bias: Tensor | None) -> Tensor:
+    return torch.nn.functional.linear(x.widened(), weight.widened(), bias)
 
 
 _BESIDE_OPS: dict[str, tuple[Kernel, Kernel]] = {
     "gated_product": (gated_product_triton, gated_product_torch),
     "fp8_product": (_fp8_product, _fp8_product_twin),
+    "int8_product": (int8_product_triton, int8_product_torch),
     "scatter": (scatter_triton, scatter_torch),
 }
 KERNELS = (*Ops._fields, *_BESIDE_OPS)
@@ -56,6 +57,8 @@ def kernel_steps(session: Session, dtype: torch.dtype) -> Iterator[Step]:
         needs_fp8 = name.startswith("fp8")
         if (needs_fp8 and dtype != torch.bfloat16) or (name == "gated_product" and dtype == torch.float32):
             continue  # skimrank never runs these
+        if name == "rescale" and session.placement.on_gpu:
+            continue
         kernel, twin = _BESIDE_OPS.get(name) or (getattr(ops, name), getattr(TORCH, name))
         title = f"kernel {name}, {session.placed(dtype).dtype_name}"
         skip = session.lacks(dtype, needs_fp8) or _why_absent(session, name, kernel is twin)
@@ -69,6 +72,8 @@ def _why_absent(session: Session, name: str, is_twin: bool) -> str | None:
         return "Triton is not installed"
     if name == "gated_product" and torch.cuda.get_device_capability(session.placement.device) != (9, 0):
         return "it needs a Hopper GPU"
+    if name == "int8_product" and torch.cuda.get_device_capability(session.placement.device) < (8, 0):
+        return "it needs an Ampere GPU, or newer"
     return None
 
 
@@ -95,19 +100,21 @@ def share_of_bound(kernel: Kernel, twin: Kernel, arguments: tuple[Any, ...]) -> 
     widened = [_widened(argument) for argument in arguments]
     want = _tensors(twin(*widened), *widened)
     got = _tensors(kernel(*arguments), *arguments)
-    multiplies_fp8 = isinstance(arguments[0], Fp8Rows)
+    multiplies_fp8 = isinstance(arguments[0], ScaledRows) and arguments[0].values.dtype == FP8
     shares = [_share(ours, theirs, multiplies_fp8) for ours, theirs in zip(got, want, strict=True)]
     return math.inf if any(map(math.isnan, shares)) else max(shares)
 
 
 def _widened(argument: Any) -> Any:
+    if isinstance(argument, ScaledRows) and argument.values.itemsize > 1:
+        return ScaledRows(*map(_widened, argument))
     if not isinstance(argument, Tensor):
         return argument
     return argument.to(torch.float32 if argument.is_floating_point() else argument.dtype, copy=True)
 
 
 def _tensors(*values: Any) -> list[Tensor]:
-    parts = [part for value in values for part in (value if isinstance(value, Fp8Rows) else [value])]
+    parts = [part for value in values for part in (value if isinstance(value, ScaledRows) else [value])]
     return [part for part in parts if isinstance(part, Tensor)]
 
 

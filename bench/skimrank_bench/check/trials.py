@@ -10,7 +10,8 @@ from torch import Tensor
 
 from skimrank_engine.base.devices import Placement
 from skimrank_engine.models.shape import DecoderShape
-from skimrank_kernels.fp8 import fp8_torch
+from skimrank_kernels.int8_product import tile_for
+from skimrank_kernels.rounding import FP8, Rounding, ScaledRows, Step, rounded
 from skimrank_kernels.scatter import Loads, load_table
 from skimrank_kernels.sequences import LONG, Prefix, Sequences, Tiling, choose_tiling, tile_table
 
@@ -35,9 +36,8 @@ class Arguments:
 
     def add_norm(self) -> Trials:
         hidden = self.shape.hidden
-        for fp8 in (False, True) if self.fp8_too else (False,):
-            for name, delta in (("alone", None), ("with a delta", self._rows(hidden))):
-                yield name + ", to FP8" * fp8, (self._rows(hidden), delta, self._random(hidden), _EPS, fp8)
+        for name, delta in (("alone", None), ("with a delta", self._rows(hidden))):
+            yield name, (self._rows(hidden), delta, self._random(hidden), _EPS)
 
     def attention(self) -> Trials:
         shape = self.shape
@@ -58,15 +58,8 @@ class Arguments:
         sequences = replace(self._sequences(lengths, whole, usual, group), quantised=False)
         yield "unquantised prefixes", (qkv, sequences, shape.kv_heads, shared, _LAYER)
 
-    def fp8(self) -> Trials:
-        for width in (self.shape.heads * self.shape.head_dim, self.shape.mlp):
-            yield f"{width} wide", (self._rows(width),)
-
     def fp8_product(self) -> Trials:
-        shape = self.shape
-        qkv = (shape.heads + 2 * shape.kv_heads) * shape.head_dim
-        yield "with a bias", (fp8_torch(self._rows(shape.hidden)), self._weight(qkv, shape.hidden), self._random(qkv))
-        yield "the MLP's last", (fp8_torch(self._rows(shape.mlp)), self._weight(shape.hidden, shape.mlp), None)
+        return self._products(FP8)
 
     def gated_product(self) -> Trials:
         weight = self._weight(2 * self.shape.mlp, self.shape.hidden)
@@ -74,7 +67,16 @@ class Arguments:
             x = self._random(tokens, self.shape.hidden)
             yield f"{tokens} rows", (x, weight, self.placement.dtype)
             if self.fp8_too:
-                yield f"{tokens} rows of FP8", (fp8_torch(x), fp8_torch(weight), self.placement.dtype)
+                yield f"{tokens} rows of FP8", (rounded(x, FP8), rounded(weight, FP8), self.placement.dtype)
+
+    def int8_product(self) -> Trials:
+        dtype = self.placement.dtype
+        tile = tile_for(self.placement.device)
+        for name, operands in self._products(torch.int8):
+            yield name, (*operands, dtype, False, tile)
+        x = rounded(self._rows(self.shape.hidden), torch.int8)
+        weight = rounded(self._weight(2 * self.shape.mlp, self.shape.hidden), torch.int8)
+        yield "with SwiGLU", (x, weight, None, dtype, True, tile)
 
     def quantize(self) -> Trials:
         shape = self.shape
@@ -89,6 +91,29 @@ class Arguments:
         hidden = self.shape.hidden
         spans = self._upload(np.array([[0, 1], [1, self.tokens - 3], [0, 0], [self.tokens - 2, 2]]))
         yield "last and mean", (self._rows(hidden), self._rows(hidden), spans, self._random(2, hidden).float(), _EPS)
+
+    def rescale(self) -> Trials:
+        yield "with a bias", (self._unscaled(self.shape.hidden), self._random(self.shape.hidden).float())
+
+    def round_rows(self) -> Trials:
+        hidden = self.shape.hidden
+        mlp = self.shape.mlp
+        tower = self.tower_heads * self.tower_head_dim
+
+        def rounding(dtype: torch.dtype, step: Step, width: int) -> Rounding:
+            bias = self._random(width).float() if step == Step.GELU else None
+            return Rounding(dtype, step, self._random(width).float(), _EPS, bias)
+
+        for name, dtype in ({"int8": torch.int8} | ({"FP8": FP8} if self.fp8_too else {})).items():
+            yield f"to {name}", (self._rows(mlp), rounding(dtype, Step.NONE, mlp))
+            yield (
+                f"RMS norm, to {name}",
+                (self._rows(hidden), rounding(dtype, Step.RMS_NORM, hidden), self._rows(hidden)),
+            )
+        yield "layer norm", (self._rows(tower), rounding(torch.int8, Step.LAYER_NORM, tower), self._rows(tower))
+        yield "GELU", (self._rows(4 * tower), rounding(torch.int8, Step.GELU, 4 * tower))
+        if not self.placement.on_gpu:
+            yield "SwiGLU", (self._unscaled(2 * mlp), rounding(torch.uint8, Step.SWIGLU, mlp))
 
     def rotary(self) -> Trials:
         shape = self.shape
@@ -112,6 +137,19 @@ class Arguments:
 
     def swiglu(self) -> Trials:
         yield "the MLP's", (self._rows(2 * self.shape.mlp),)
+
+    def _products(self, dtype: torch.dtype) -> Trials:
+        shape = self.shape
+        qkv = (shape.heads + 2 * shape.kv_heads) * shape.head_dim
+        for name, outputs, inputs, bias in (
+            ("with a bias", qkv, shape.hidden, self._random(qkv).float()),
+            ("the MLP's last", shape.hidden, shape.mlp, None),
+        ):
+            yield name, (rounded(self._rows(inputs), dtype), rounded(self._weight(outputs, inputs), dtype), bias)
+
+    def _unscaled(self, width: int) -> ScaledRows:
+        """What a CPU's int8 product gives."""
+        return ScaledRows(self._rows(width), self._rows(1).float().abs())
 
     def _random(self, *size: int) -> Tensor:
         return torch.randn(size, device=self.placement.device).to(self.placement.dtype)

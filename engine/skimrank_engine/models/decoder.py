@@ -11,7 +11,7 @@ from skimrank_kernels import ops_for
 from skimrank_kernels.sequences import Sequences
 
 from ..base.devices import Placement
-from ..base.numerics import Numerics
+from ..base.numerics import PRODUCTS, Numerics
 from .checkpoint import Checkpoint
 from .description import Description
 from .layer import OUTPUT_HEAD, Layer, load_layer
@@ -37,10 +37,9 @@ class Decoder:
     def __init__(
         self, description: Description, checkpoint: Checkpoint, placement: Placement, numerics: Numerics
     ) -> None:
-        self._numerics = numerics
-        self._fp8 = numerics.products == "fp8"
         self.description, self.shape, self.placement = description, description.decoder, placement
         self.ops, self._checkpoint = ops_for(placement.device, placement.dtype), checkpoint
+        self._products = PRODUCTS[numerics.products](self.ops, placement.device, placement.dtype)
         self._frequencies = torch.tensor(description.rotary.frequencies, dtype=torch.float32, device=placement.device)
         self._axes = torch.tensor(description.rotary.axes, device=placement.device)
         self.layers: list[Layer] = []
@@ -57,11 +56,8 @@ class Decoder:
 
     def load(self, depth: int) -> None:
         while len(self.layers) < depth:
-            self.layers.append(
-                load_layer(
-                    self.description, self._checkpoint, self.placement, self._numerics, self.ops, len(self.layers)
-                )
-            )
+            index = len(self.layers)
+            self.layers.append(load_layer(self.description, self._checkpoint, self.placement, self._products, index))
 
     def run(
         self, batch: Batch, depth: int, on_state: Callable[[Tensor, Tensor], None] | None = None
@@ -108,8 +104,7 @@ class Decoder:
         layer, shape, eps = self.layers[index], self.shape, self.description.eps
         if batch.features is not None and 0 < index < len(batch.features):  # DeepStack
             x.index_add_(0, batch.visual_rows, batch.features[index].to(x.dtype))
-        normed = self.ops.add_norm(x, delta, layer.attention_norm, eps, self._fp8)
-        qkv: Tensor = layer.qkv(normed).unflatten(1, (-1, shape.head_dim))
+        qkv: Tensor = layer.qkv(x, delta).unflatten(1, (-1, shape.head_dim))
         self.ops.rotary(qkv, turns, shape.kv_heads, layer.qk_norms, eps)
         if batch.fresh:
             batch.shared[index, : batch.fresh] = qkv[: batch.fresh, shape.heads :]
@@ -121,15 +116,14 @@ class Decoder:
     def _mlp(self, index: int, x: Tensor, mixed: Tensor) -> Tensor:
         """Adds the attention's output to `x`, and returns the MLP's."""
         layer = self.layers[index]
-        normed = self.ops.add_norm(x, self._project(layer, 0, mixed), layer.mlp_norm, self.description.eps, self._fp8)
-        return self._project(layer, 1, layer.gated(normed))
+        attended = self._output_norm(layer, 0, layer.out(mixed))
+        return self._output_norm(layer, 1, layer.mlp(x, attended))
 
     def _weight(self, name: str) -> Tensor:
         return self._checkpoint[f"{self.description.decoder_prefix}.{name}.weight"]
 
-    def _project(self, layer: Layer, which: int, rows: Tensor) -> Tensor:
-        """What the attention (0) or the MLP (1) adds to the residual stream."""
-        delta = (layer.out, layer.down)[which](self.ops.fp8(rows) if self._fp8 else rows)
-        if layer.output_norms is not None:
-            delta = self.ops.add_norm(delta, None, layer.output_norms[which], self.description.eps)
-        return delta
+    def _output_norm(self, layer: Layer, which: int, delta: Tensor) -> Tensor:
+        """Of what the attention (0) or the MLP (1) adds to the residual stream, in models that have one."""
+        if layer.output_norms is None:
+            return delta
+        return self.ops.add_norm(delta, None, layer.output_norms[which], self.description.eps)

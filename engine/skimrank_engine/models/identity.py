@@ -38,7 +38,9 @@ class Identity:
 
     @cached_property
     def visual_tokens(self) -> str:
-        return digest(self.vision_weights, self._numerics.dtype, self._numerics.visual_tokens)
+        numerics = self._numerics
+        rounded = [] if numerics.tower_products == "plain" else [numerics.tower_products]
+        return digest(self.vision_weights, numerics.dtype, numerics.visual_tokens, *rounded)
 
     def prefixes(self, *shape: object) -> str:
         """`shape` is what a prefix holds: the prompt's tokens around the window, its layers, positions and form."""

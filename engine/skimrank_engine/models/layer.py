@@ -6,11 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from skimrank_kernels import Ops
-from skimrank_kernels.linear import Projection, gated_linear, linear
+from skimrank_kernels.linear import Projection
+from skimrank_kernels.products import Branch, Norm, Products, Weights
 
 from ..base.devices import Placement
-from ..base.numerics import Numerics
 from .checkpoint import Checkpoint
 from .description import Description, LayerParts
 
@@ -18,14 +17,11 @@ OUTPUT_HEAD = "lm_head.weight"
 
 
 class Layer(NamedTuple):
-    attention_norm: Tensor
-    mlp_norm: Tensor
     qk_norms: Tensor | None  # [2, head_dim]
     output_norms: Tensor | None  # [2, hidden]: of the attention's output, and of the MLP's
-    qkv: Projection
+    qkv: Branch
     out: Projection
-    gated: Projection
-    down: Projection
+    mlp: Branch
 
 
 def _groups(parts: LayerParts) -> dict[str, list[str]]:
@@ -56,9 +52,9 @@ def tensor_names(description: Description) -> Iterator[str]:
 
 
 def load_layer(
-    description: Description, checkpoint: Checkpoint, placement: Placement, numerics: Numerics, ops: Ops, index: int
+    description: Description, checkpoint: Checkpoint, placement: Placement, products: Products, index: int
 ) -> Layer:
-    prefix, fp8 = f"{description.decoder_prefix}.layers.{index}", numerics.products == "fp8"
+    prefix = f"{description.decoder_prefix}.layers.{index}"
     tensors = {
         group: checkpoint.joined(f"{prefix}.{name}" for name in names).to(placement.dtype)
         for group, names in _groups(description.parts).items()
@@ -67,17 +63,14 @@ def load_layer(
         for name in tensors.keys() & {"qkv", "qkv_bias"}:
             rotated = tensors[name].unflatten(0, (-1, len(order)))[: -description.decoder.kv_heads]
             rotated.copy_(rotated[:, torch.tensor(order)])
-    attention_norm, mlp_norm = tensors["norms"].view(2, -1)
+    attention_norm, mlp_norm = (Norm(weight, description.eps) for weight in tensors["norms"].view(2, -1))
     qk_norms, output_norms = (
         tensors[name].view(2, -1) if name in tensors else None for name in ("qk_norms", "output_norms")
     )
     return Layer(
-        attention_norm,
-        mlp_norm,
         qk_norms,
         output_norms,
-        qkv=linear(tensors["qkv"], tensors.get("qkv_bias"), fp8),
-        out=linear(tensors["out"], None, fp8),
-        gated=gated_linear(tensors["gate_up"], ops, fp8),
-        down=linear(tensors["down"], None, fp8),
+        qkv=products.normed_linear(attention_norm, Weights(tensors["qkv"], tensors.get("qkv_bias"))),
+        out=products.linear(Weights(tensors["out"])),
+        mlp=products.gated_mlp(mlp_norm, tensors["gate_up"], tensors["down"]),
     )

@@ -48,7 +48,7 @@ class Model:
         spec = self.description.vision
         if isinstance(spec, LibraryVision):
             return library_tower.LibraryTower(spec, self.checkpoint, self.placement)
-        return vision.Tower(spec, self.checkpoint, self.placement)
+        return vision.Tower(spec, self.checkpoint, self.placement, self.numerics)
 
     def margin_weights(self) -> Tensor:
         """The readout weights that give the model's own score."""

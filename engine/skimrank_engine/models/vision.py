@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from skimrank_kernels import ops_for
-from skimrank_kernels.linear import Projection, gelu_linear, linear
+from skimrank_kernels.linear import Projection, linear
+from skimrank_kernels.products import Branch, Norm, Products, Weights
 from skimrank_kernels.sequences import Sequences, choose_tiling, tile_table
 
 from ..base.devices import Placement
+from ..base.numerics import PRODUCTS, Numerics
 from .checkpoint import Checkpoint
 from .description import Merger, VisionSpec, frequencies
 from .patches import Pixels, tile_grids
@@ -32,21 +34,14 @@ def tensor_names(spec: VisionSpec) -> Iterator[str]:
     yield f"{names.positions}.weight"
 
 
-class _Norm(NamedTuple):
-    weight: Tensor
-    bias: Tensor
-
-
 class _Block(NamedTuple):
-    norms: tuple[_Norm, ...]
-    qkv: Projection
+    qkv: Branch
     out: Projection
-    up: Projection  # with its GELU
-    down: Projection
+    mlp: Branch
 
 
 class Tower:
-    def __init__(self, spec: VisionSpec, checkpoint: Checkpoint, placement: Placement) -> None:
+    def __init__(self, spec: VisionSpec, checkpoint: Checkpoint, placement: Placement, numerics: Numerics) -> None:
         self._spec, self._checkpoint, self._placement = spec, checkpoint, placement
         self._ops, names, device = ops_for(placement.device, placement.dtype), spec.names, placement.device
         weight = checkpoint[f"{names.patches}.weight"].float()
@@ -57,7 +52,9 @@ class Tower:
         self._position_table = table.T.unflatten(1, (-1, int(len(table) ** 0.5)))[None]  # [1, hidden, side, side]
         speeds = frequencies(10_000, table.shape[1] // spec.heads // 4)
         self._speeds = torch.tensor(speeds, dtype=torch.float32, device=device)
-        self._blocks = [self._load_block(f"{names.blocks}.{block}") for block in range(spec.depth)]
+        # Only for the blocks: the products before and after them are a small share of the time.
+        products = PRODUCTS[numerics.tower_products](self._ops, device, placement.dtype)
+        self._blocks = [self._load_block(f"{names.blocks}.{block}", products) for block in range(spec.depth)]
         self._mergers = [
             (
                 self._load_norm(merger.norm),
@@ -76,25 +73,25 @@ class Tower:
 
         x = positions.add_(self._embed(pixels.flatten(0, 1)))
         merged: dict[Merger, Tensor] = {}
+        delta = None
         for index, block in enumerate(self._blocks):
-            qkv = block.qkv(self._normalise(x, block.norms[0])).unflatten(1, (3 * spec.heads, -1))
+            qkv = block.qkv(x, delta).unflatten(1, (3 * spec.heads, -1))
             if spec.rotary:
                 self._ops.rotary(qkv, turns, spec.heads)
-            x += block.out(self._ops.attention(qkv, sequences, spec.heads, causal=False))
-            x += block.down(block.up(self._normalise(x, block.norms[1])))
+            mixed = self._ops.attention(qkv, sequences, spec.heads, causal=False)
+            delta = block.mlp(x, block.out(mixed))
             for merger, (norm, linears) in zip(spec.mergers, self._mergers, strict=True):
                 if merger.after_block == index:
-                    tokens = linears[0](self._normalise(x, norm).view(len(pixels), -1))
+                    tokens = linears[0](self._normalise(x + delta, norm).view(len(pixels), -1))
                     for projection in linears[1:]:
                         tokens = projection(F.gelu(tokens))
                     merged[merger] = tokens
         return torch.stack([merged[merger] for merger in spec.mergers])
 
-    def _normalise(self, x: Tensor, norm: _Norm) -> Tensor:
+    def _normalise(self, x: Tensor, norm: Norm) -> Tensor:
         """A merger's norm spans either one patch or a whole token's; its weight's width says which."""
-        return F.layer_norm(x.view(-1, len(norm.weight)), norm.weight.shape, *norm, self._spec.eps).to(
-            self._placement.dtype
-        )
+        rows = x.view(-1, len(norm.weight))
+        return F.layer_norm(rows, norm.weight.shape, norm.weight, norm.bias, norm.eps).to(self._placement.dtype)
 
     def _sequences(self, lengths: NDArray[np.int64]) -> Sequences:
         spans = np.column_stack([lengths.cumsum() - lengths, lengths, 0 * lengths, 0 * lengths])
@@ -117,19 +114,22 @@ class Tower:
         embeddings = in_patch_order(positions).to(self._placement.residual_dtype).contiguous()
         return embeddings, torch.cat([angles.cos(), angles.sin()], dim=1)
 
-    def _load_block(self, prefix: str) -> _Block:
+    def _load_block(self, prefix: str, products: Products) -> _Block:
         names = self._spec.names
         groups = (names.qkv, [names.out], names.mlp[:1], names.mlp[1:])
         qkv, out, up, down = (self._load_weights([f"{prefix}.{name}" for name in group]) for group in groups)
-        norms = tuple(self._load_norm(f"{prefix}.{name}") for name in names.norms)
-        return _Block(norms, linear(*qkv), linear(*out), gelu_linear(*up), linear(*down))
+        attention_norm, mlp_norm = (self._load_norm(f"{prefix}.{name}") for name in names.norms)
+        return _Block(
+            products.normed_linear(attention_norm, qkv), products.linear(out), products.gelu_mlp(mlp_norm, up, down)
+        )
 
-    def _load_norm(self, name: str) -> _Norm:
+    def _load_norm(self, name: str) -> Norm:
         device, dtype = self._placement.device, self._placement.residual_dtype
-        return _Norm(*(self._checkpoint[f"{name}.{kind}"].to(device, dtype) for kind in ("weight", "bias")))
+        weight, bias = (self._checkpoint[f"{name}.{kind}"].to(device, dtype) for kind in ("weight", "bias"))
+        return Norm(weight, self._spec.eps, bias)
 
-    def _load_weights(self, names: Sequence[str], bias: bool = True) -> tuple[Tensor, Tensor | None]:
+    def _load_weights(self, names: Sequence[str], bias: bool = True) -> Weights:
         def joined(kind: str) -> Tensor:
             return self._placement.put(self._checkpoint.joined(f"{name}.{kind}" for name in names))
 
-        return joined("weight"), joined("bias") if bias else None
+        return Weights(joined("weight"), joined("bias") if bias else None)

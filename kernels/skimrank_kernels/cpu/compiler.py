@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ..notices import notice_failure
@@ -37,6 +38,11 @@ def instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
         return intrinsic(wraps(emit)(lambda *_: (signature, generate)))
 
     return decorate
+
+
+def declared(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Type) -> ir.Function:
+    """One of LLVM's intrinsics."""
+    return cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, arguments), name)
 
 
 @instruction(types.int64(types.int64))

@@ -18,26 +18,26 @@ SQUARE = LANES // 4
 
 Lanes: TypeAlias = Any
 
-_VECTOR, _INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
+VECTOR, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
     pass
 
 
-_LANES = _LanesType("Lanes")
+LANES_TYPE = _LanesType("Lanes")
 
 
 @register_model(_LanesType)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, numba_type: _LanesType) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, VECTOR)
 
 
 def _define(operation: Any, name: str) -> None:
-    type_callable(operation)(lambda _: lambda left, right: _LANES if left == right == _LANES else None)
+    type_callable(operation)(lambda _: lambda left, right: LANES_TYPE if left == right == LANES_TYPE else None)
     # "contract" lets a product and a sum become one fused instruction.
-    lower_builtin(operation, _LANES, _LANES)(
+    lower_builtin(operation, LANES_TYPE, LANES_TYPE)(
         lambda _, builder, __, values: getattr(builder, name)(*values, flags=["contract"])
     )
 
@@ -52,27 +52,27 @@ for _operation, _name in (
 
 
 def _row(builder: ir.IRBuilder, rows: ir.Value, index: ir.Value) -> ir.Value:
-    return builder.gep(builder.bitcast(rows, _VECTOR.as_pointer()), [index])
+    return builder.gep(builder.bitcast(rows, VECTOR.as_pointer()), [index])
 
 
-@instruction(_LANES(FLOATS, types.intp))
+@instruction(LANES_TYPE(FLOATS, types.intp))
 def load(builder: ir.IRBuilder, rows: ir.Value, index: ir.Value) -> ir.Value:
     """One row of a [rows, LANES] array."""
     return builder.load(_row(builder, rows, index), align=4)
 
 
-@instruction(types.void(FLOATS, types.intp, _LANES))
+@instruction(types.void(FLOATS, types.intp, LANES_TYPE))
 def store(builder: ir.IRBuilder, rows: ir.Value, index: ir.Value, values: ir.Value) -> None:
     builder.store(values, _row(builder, rows, index), align=4)
 
 
-@instruction(_LANES(types.float32))
+@instruction(LANES_TYPE(types.float32))
 def splat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-    first = builder.insert_element(_VECTOR(None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, _INTEGERS(None))
+    first = builder.insert_element(VECTOR(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, INTEGERS(None))
 
 
-@instruction(_LANES(_LANES, _LANES, _LANES, _LANES))
+@instruction(LANES_TYPE(LANES_TYPE, LANES_TYPE, LANES_TYPE, LANES_TYPE))
 def where_less(builder: ir.IRBuilder, left: ir.Value, right: ir.Value, then: ir.Value, otherwise: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered("<", left, right), then, otherwise)
 
@@ -104,9 +104,9 @@ def transpose(source: Pointer, rows: int, columns: int, out: Pointer) -> None:
             _transpose_square(after(source, row * columns + column), columns, after(out, column * rows + row), rows)
 
 
-@instruction(_LANES(_LANES))
+@instruction(LANES_TYPE(LANES_TYPE))
 def _low_bits_as_exponent(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
-    return builder.bitcast(builder.shl(builder.bitcast(values, _INTEGERS), _INTEGERS([23] * LANES)), _VECTOR)
+    return builder.bitcast(builder.shl(builder.bitcast(values, INTEGERS), INTEGERS([23] * LANES)), VECTOR)
 
 
 # Adding this rounds to a whole number, and leaves that number plus the exponent's bias in the low bits.
@@ -116,7 +116,7 @@ _SERIES = tuple(math.log(2) ** power / math.factorial(power) for power in range(
 
 @helper
 def exp2(powers: Lanes) -> Lanes:
-    """For powers up to zero, within 3e-7 of the result. Tiny results are zero, since subnormal sums are slow."""
+    """For powers up to 127, within 3e-7 of the result. Tiny results are zero, since subnormal sums are slow."""
     rounded = powers + splat(_ROUNDER)
     fraction, series = powers - (rounded - splat(_ROUNDER)), splat(_SERIES[0])
     for coefficient in _SERIES[1:]:

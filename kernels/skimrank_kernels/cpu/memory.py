@@ -21,7 +21,7 @@ def address(tensor: Tensor | None) -> int:
     if tensor is None:
         return 0
     assert tensor.is_contiguous()
-    assert tensor.dtype in (torch.float32, torch.bfloat16, torch.int64)
+    assert tensor.dtype in (torch.float32, torch.bfloat16, torch.int64, torch.int8, torch.uint8)
     return tensor.data_ptr()
 
 
@@ -32,7 +32,7 @@ def _pointer_to(element: types.Type) -> Callable[[int], Pointer]:
     return instruction(types.CPointer(element)(types.int64))(cast)  # type: ignore[no-any-return]
 
 
-float32_at, int64_at, _uint16_at, _int8_at = map(_pointer_to, (types.float32, types.int64, types.uint16, types.int8))
+float32_at, int64_at, uint16_at, int8_at = map(_pointer_to, (types.float32, types.int64, types.uint16, types.int8))
 
 
 @instruction(FLOATS(types.intp))
@@ -57,10 +57,10 @@ def read(tensor: int, itemsize: int, first: int, count: int, out: Pointer) -> No
             out[index] = float32_at(start)[index]
     elif itemsize == 2:
         for index in range(count):
-            out[index] = np.uint32(_uint16_at(start)[index] << 16).view(np.float32)
+            out[index] = np.uint32(uint16_at(start)[index] << 16).view(np.float32)
     else:
         for index in range(count):
-            out[index] = _int8_at(start)[index]
+            out[index] = int8_at(start)[index]
 
 
 @helper
@@ -74,4 +74,4 @@ def write(tensor: int, itemsize: int, first: int, count: int, values: Pointer) -
         for index in range(count):
             bits = np.float32(values[index]).view(np.uint32)
             rounded = np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-            _uint16_at(start)[index] = 0x7FC0 if np.isnan(values[index]) else rounded
+            uint16_at(start)[index] = 0x7FC0 if np.isnan(values[index]) else rounded

@@ -6,17 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..add_norm import add_norm_torch
-from ..fp8 import Fp8Rows
 from .compiler import Job, helper, kernel, take
 from .memory import Pointer, address, after, float32_at, read, scratch, write
 
-_ROWS = 32  # that a thread takes at once
+ROWS = 32  # that a thread takes at once
 
 
-def add_norm_numba(x: Tensor, delta: Tensor | None, weight: Tensor, eps: float, fp8: bool = False) -> Tensor | Fp8Rows:
-    if fp8:
-        return add_norm_torch(x, delta, weight, eps, fp8)
+def add_norm_numba(x: Tensor, delta: Tensor | None, weight: Tensor, eps: float) -> Tensor:
     out, delta_size = torch.empty_like(x, dtype=weight.dtype), 0 if delta is None else delta.itemsize
     _add_norm(*map(address, (x, delta, weight, out)), x.itemsize, delta_size, weight.itemsize, *x.shape, eps)
     return out
@@ -28,7 +24,7 @@ def rotary_numba(qkv: Tensor, turns: Tensor, kv_heads: int, norms: Tensor | None
 
 
 @partial(helper, reorder_sums=True)
-def _normalise(row: Pointer, weight: Pointer, width: int, eps: float) -> None:
+def normalise(row: Pointer, weight: Pointer, width: int, eps: float) -> None:
     squares = np.float32(0)
     for index in range(width):
         squares += row[index] * row[index]
@@ -37,23 +33,30 @@ def _normalise(row: Pointer, weight: Pointer, width: int, eps: float) -> None:
         row[index] *= scale * weight[index]
 
 
+@helper
+def add_row(job: Job, at: int, row: Pointer, delta: Pointer) -> None:
+    """`x += delta` for the row that starts at `at`, leaving the sum in `row`."""
+    width = job.width
+    read(job.x, job.x_size, at, width, row)
+    if job.delta:
+        read(job.delta, job.delta_size, at, width, delta)
+        for index in range(width):
+            row[index] += delta[index]
+        write(job.x, job.x_size, at, width, row)
+
+
 @kernel("x delta weight out x_size delta_size size rows width", floats="eps")
 def _add_norm(job: Job) -> None:
     width = job.width
     row, delta, weight = scratch(width), scratch(width), scratch(width)
     read(job.weight, job.size, 0, width, weight)
-    first = take(job) * _ROWS
+    first = take(job) * ROWS
     while first < job.rows:
-        for at in range(first * width, min(first + _ROWS, job.rows) * width, width):
-            read(job.x, job.x_size, at, width, row)
-            if job.delta:
-                read(job.delta, job.delta_size, at, width, delta)
-                for index in range(width):
-                    row[index] += delta[index]
-                write(job.x, job.x_size, at, width, row)
-            _normalise(row, weight, width, job.eps)
+        for at in range(first * width, min(first + ROWS, job.rows) * width, width):
+            add_row(job, at, row, delta)
+            normalise(row, weight, width, job.eps)
             write(job.out, job.size, at, width, row)
-        first = take(job) * _ROWS
+        first = take(job) * ROWS
 
 
 @kernel("qkv turns norms size tokens all_heads dim kv_heads", floats="eps")
@@ -62,18 +65,18 @@ def _rotary(job: Job) -> None:
     row, out, norms = scratch(rotated * dim), scratch(rotated * dim), scratch(2 * dim)
     if job.norms:
         read(job.norms, job.size, 0, 2 * dim, norms)
-    first = take(job) * _ROWS
+    first = take(job) * ROWS
     while first < job.tokens:
-        for token in range(first, min(first + _ROWS, job.tokens)):
+        for token in range(first, min(first + ROWS, job.tokens)):
             read(job.qkv, job.size, token * job.all_heads * dim, rotated * dim, row)
             turns = after(float32_at(job.turns), token * dim)
             for head in range(rotated):
                 states, turned = after(row, head * dim), after(out, head * dim)
                 if job.norms:
-                    _normalise(states, after(norms, dim * (head >= rotated - job.kv_heads)), dim, job.eps)
+                    normalise(states, after(norms, dim * (head >= rotated - job.kv_heads)), dim, job.eps)
                 for index in range(half):
                     turned[index] = states[index] * turns[index] - states[half + index] * turns[half + index]
                 for index in range(half):
                     turned[half + index] = states[half + index] * turns[index] + states[index] * turns[half + index]
             write(job.qkv, job.size, token * job.all_heads * dim, rotated * dim, out)
-        first = take(job) * _ROWS
+        first = take(job) * ROWS

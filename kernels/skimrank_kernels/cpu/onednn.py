@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..notices import notice_failure
+from ..rounding import ZERO_POINT, ScaledRows
 
 _AVAILABLE = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
 _NAME = f"oneDNN in torch {torch.__version__}"
@@ -35,6 +36,40 @@ def gated_linear(weight: Tensor) -> Callable[[Tensor], Tensor]:
     activated = linear(gate, None, "swish")
     packed = torch.ops.mkldnn._reorder_linear_weight(up)
     return lambda x: torch.ops.mkldnn._linear_pointwise.binary(x, activated(x), packed, None, "mul")
+
+
+def has_int8_instructions() -> bool:
+    """Without them an int8 product adds pairs in 16 bits, where they saturate."""
+    features = torch.cpu.get_capabilities()
+    return _AVAILABLE and any(features.get(name) for name in ("avx512_vnni", "avx_vnni", "amx_int8"))
+
+
+def int8_linear(weight: ScaledRows, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    """Of uint8 rows: given int8, oneDNN takes its reference loop, a thousand times slower.
+
+    It gives bfloat16 if that is asked for and the CPU has it, else float32.
+    """
+    if dtype != torch.bfloat16 or not torch.cpu.get_capabilities().get("avx512_bf16") or not _works(dtype):
+        dtype = torch.float32
+    packed = torch.ops.onednn.qlinear_prepack(weight.values, None)
+    scales = weight.scales.flatten()
+    zeros = torch.zeros_like(scales, dtype=torch.int64)
+    product = torch.ops.onednn.qlinear_pointwise.default
+    return lambda x: product(x, 1.0, ZERO_POINT, packed, scales, zeros, None, 1.0, 0, dtype, "none", [], "")
+
+
+@cache
+def int8_works(dtype: torch.dtype) -> bool:
+    """The largest operands also show saturation, as when ONEDNN_MAX_CPU_ISA hides the instructions."""
+    try:
+        values = torch.full((2, 64), 127, dtype=torch.int8, device="cpu")
+        weight = ScaledRows(values, torch.tensor([[1], [0.5]], dtype=torch.float32, device="cpu"))
+        x = values[:1].to(torch.uint8) + ZERO_POINT
+        _expect(int8_linear(weight, dtype)(x), [64 * 127**2, 32 * 127**2])
+    except Exception as error:
+        notice_failure(_NAME, error)
+        return False
+    return True
 
 
 @cache
