@@ -93,11 +93,14 @@ def _turned(rows: Tensor) -> Tensor:
 
 
 def _stepped(x: Tensor, rounding: Rounding, delta: Tensor | None) -> Tensor:
-    if rounding.step == Step.RMS_NORM:
-        return add_norm_torch(x, delta, rounding.gains, rounding.eps)
+    rows = x.float()
     if delta is not None:
-        x += delta
-    rows = x.float() if rounding.bias is None else x + rounding.bias
+        rows = rows + delta
+        x.copy_(rows)
+    if rounding.step == Step.RMS_NORM:
+        return add_norm_torch(rows, None, rounding.gains, rounding.eps)
+    if rounding.bias is not None:
+        rows = rows + rounding.bias
     if rounding.step == Step.LAYER_NORM:
         rows = F.layer_norm(rows, rows.shape[1:], eps=rounding.eps)
     elif rounding.step == Step.GELU:
