@@ -1,4 +1,4 @@
-"""Dequantise and scatter: write many stored prefixes into one layer of a paged key-value cache, in one launch."""
+"""Between prefixes and a paged key-value cache. Many are dequantised and scattered into a layer in one launch."""
 
 from __future__ import annotations
 
@@ -25,6 +25,18 @@ def load_table(prefixes: Sequence[Prefix], slots: Sequence[Ints]) -> Ints:
     sources = np.array([prefix.columns for prefix in prefixes])
     tokens = np.repeat(sources[:, 2] - counts, counts) + ragged_range(counts)
     return np.column_stack([np.repeat(sources, counts, axis=0), tokens, np.concatenate(slots)])
+
+
+def gather(caches: Sequence[Tensor], slots: Tensor, sizes: list[int]) -> list[Tensor]:
+    """The inverse of a scatter into every layer: a prefix's values for each run of `slots`, with the cache's heads."""
+    _, heads, block, width = caches[0].shape
+    blocks = slots // block
+    offsets = slots % block
+    prefixes = [caches[0].new_empty(len(caches), 2 * heads, size, width // 2) for size in sizes]
+    for cache, layer in zip(caches, zip(*prefixes, strict=True), strict=True):
+        rows = cache[blocks, :, offsets].unflatten(2, (2, -1))  # [tokens, heads, 2, head_dim]
+        torch.split_with_sizes_copy(rows.permute(2, 1, 0, 3).flatten(0, 1), sizes, 1, out=layer)
+    return prefixes
 
 
 def scatter_torch(cache: Tensor, loads: Loads, layer: int, first_head: int = 0) -> None:

@@ -1,5 +1,5 @@
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -53,6 +53,31 @@ def documents():
         [noise(64, 200, 1), noise(96, 32, 2), noise(305, 30, 3)],
         ["A caption, which follows its image.", noise(256, 192, 4)],
     ]
+
+
+@pytest.fixture
+def expect_reuse(monkeypatch):
+    """Within it, one query must find these documents' prefixes, and so need none of their visual tokens."""
+
+    @contextmanager
+    def expect(reranker, documents):
+        engine = reranker.engine
+        route, prompt = engine.router.choose("a query", None, None)
+        windows = [window for own in route.windows(prompt, list(engine.corpus.inline(documents))) for window in own]
+        before = engine.backend.counts["cached_tokens"]
+
+        def features(wanted, *_):
+            assert not wanted
+            return []
+
+        with monkeypatch.context() as patch:
+            patch.setattr(engine.encoder, "features", features)
+            yield
+        assert prompt.lead > 0
+        reused = sum(len(prompt.head) + len(window) + prompt.lead for window in windows)
+        assert engine.backend.counts["cached_tokens"] - before >= reused
+
+    return expect
 
 
 @pytest.fixture(scope="session")

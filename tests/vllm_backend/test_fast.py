@@ -23,7 +23,8 @@ WEIGHTS = torch.randn(2, 64, generator=torch.Generator().manual_seed(0)) / 2
 @pytest.fixture(scope="module")
 def both(share, qwen, lora, tmp_path_factory):
     """They share a store, and so its readout and its prefixes."""
-    settings = {"adapter": lora, "text_as": "tokens", "store": tmp_path_factory.mktemp("store")}
+    store = tmp_path_factory.mktemp("store")
+    settings = {"adapter": lora, "text_as": "tokens", "order": "document-first", "store": store}
     other = tiny.save_adapter(tmp_path_factory.mktemp("other"), qwen, seed=2)
     return share("vllm", adapters={"other": other}, **settings), share("native", **settings)
 
@@ -85,19 +86,27 @@ def test_a_reused_id_never_returns_the_old_prefix(both, assert_match):
     assert_match(*zip(*scores, strict=True))
 
 
-def test_cascade_adds_the_full_engine(both, qwen, lora, documents, assert_match):
+def test_cascade_adds_the_full_engine(both, qwen, lora, documents, assert_match, expect_reuse):
     save_readout(both[0], "document-first", keep=0.5)
     got, want = (reranker.rank(QUERY, documents, mode="cascade", rescore=2) for reranker in both)
     assert [(result.index, result.mode) for result in got] == [(result.index, result.mode) for result in want]
     assert_match(*([result.logit for result in results] for results in (got, want)))
-    assert_match(both[0].score(QUERY, documents), Reference(qwen, lora).scores(QUERY, documents))
     assert set(both[0].engine.backend.engines) == {DEPTH, None}
+    rescored = [documents[result.index] for result in got if result.mode == "exact"]
+    with expect_reuse(both[0], rescored):
+        both[0].score("fare?", rescored)
+    want = Reference(qwen, lora).scores(QUERY, documents, document_first=True)
+    for _ in range(2):
+        assert_match(both[0].score(QUERY, documents), want)
 
 
-def test_a_named_adapter_takes_the_place_of_the_models_own(both, qwen, documents, assert_match):
-    results = sorted(both[0].rank(QUERY, documents, adapter="other"), key=lambda result: result.index)
-    want = Reference(qwen, both[0].engine.settings.adapters["other"]).scores(QUERY, documents)
-    assert_match([result.logit for result in results], want)
+def test_a_named_adapter_takes_the_place_of_the_models_own_and_shares_no_prefix(both, qwen, lora, assert_match):
+    vllm = both[0]
+    pages = [noise(96, 64, 20), "The last ferry leaves at noon.", noise(64, 64, 21)]
+    for name in ("other", None, "other", None):
+        results = sorted(vllm.rank(QUERY, pages, adapter=name), key=lambda result: result.index)
+        reference = Reference(qwen, vllm.engine.settings.adapters.get(name, lora))
+        assert_match([result.logit for result in results], reference.scores(QUERY, pages, document_first=True))
 
 
 def test_calibrating_to_another_depth_replaces_the_shallow_engine(both, assert_match):

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import tiny
 from skimrank import SkimrankError
 from skimrank_engine.models.prompts import Prompt
+from skimrank_engine.models.segment import text_segment
 from skimrank_engine.pairs.windows import NO_DOCUMENT
 from skimrank_engine.runtime.interface import Pair
 from skimrank_engine.runtime.vllm import backend
@@ -28,7 +29,7 @@ def entry(key, tokens):
 
 
 def tokens(key, head, size, tail, stored, pooled=False):
-    prompt = Prompt(np.arange(300, 300 + head), np.arange(500, 500 + tail), 0)
+    prompt = Prompt(text_segment(range(300, 300 + head)), text_segment(range(500, 500 + tail)), 0)
     window = replace(NO_DOCUMENT, ids=np.array([7, *[IMAGE] * size]))
     pair = Pair(prompt, window, (), entry(key, size + 1)) if stored else Pair(prompt, window, [entry(key, size)])
     return describe(pair, IMAGE, pooled, entry("head", head) if stored else None)[0].tokens
@@ -67,6 +68,19 @@ def refused(load, monkeypatch):
             load(backend="vllm", **settings)
 
     return check
+
+
+def test_only_a_document_first_prompt_with_the_models_own_weights_reuses_prefixes(load, monkeypatch, lora):
+    monkeypatch.setattr(backend, "require", lambda *_: None)
+
+    def reuses(adapter=None, **settings):
+        router = load(backend="vllm", adapters={"legal": lora}, **settings).engine.router
+        return router.choose("fare?", None, None, adapter)[0].exit.prefixes is not None
+
+    assert reuses(order="document-first")
+    assert not reuses(order="query-first")
+    assert not reuses(order="document-first", prefix_cache=False)
+    assert not reuses("legal", order="document-first")
 
 
 def test_other_families_are_refused(refused, smol):

@@ -11,6 +11,7 @@ from ..models.prompts import Prompt
 from ..models.segment import text_segment
 from ..runtime.interface import Exit
 from ..runtime.scheduler import Scheduler
+from ..runtime.vllm.receipts import KeepingExit, Receipt
 from ..settings import Settings
 from ..store.tiers import Tiers
 from .encoding import Encoder
@@ -86,14 +87,15 @@ class Router:
         exit_ = self._reusing_exit(tuple(model.prompter.head(instruction).ids.tolist()))
         assert exit_.head is not None
         prefixes = self._prefixes(PrefixShape(exit_.head, model.prompter.lead(instruction), self._everything, "full"))
-        if self._settings.backend == "vllm":
+        if isinstance(exit_, KeepingExit):
             return StoredPrefixRoute(model, prefixes, self.whole(instruction), exit_, instruction, self._batch_bytes)
         return PrefixRoute(model, prefixes, exit_, instruction, self._batch_bytes)
 
     def _new_reusing_exit(self, head: tuple[int, ...]) -> Exit:
         """Instructions that come after the document share one, and so share their batches and graphs."""
         depth = self._everything.depth
-        return Exit("exact", depth, self._margin, pooled=False, prefixes="full", head=text_segment(head))
+        kind = partial(KeepingExit, kept_head=Receipt(len(head))) if self._settings.backend == "vllm" else Exit
+        return kind("exact", depth, self._margin, pooled=False, prefixes="full", head=text_segment(head))
 
     def _instruction(self, instruction: str | None) -> str:
         return instruction or self._model.prompter.style.instruction

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from ..base.streams import batches
 from ..models.model import Model
@@ -10,6 +11,7 @@ from ..models.prompts import Prompt
 from ..pairs.corpus import Candidate, Owners
 from ..pairs.windows import Window
 from ..runtime.interface import Exit, Pair
+from ..runtime.vllm.receipts import KeepingExit, Receipt
 from ..settings import Order
 from .encoding import Encoder
 from .prefixes import Prefixes
@@ -140,21 +142,41 @@ class PrefixRoute(Route):
 
 
 class StoredPrefixRoute(PrefixRoute):
-    """For vLLM, which keeps the keys of the windows that it runs in a cache of its own. So none is built here."""
+    """For vLLM, whose workers keep the keys and values of the windows that they run. So none is built here."""
+
+    exit: KeepingExit
 
     def __init__(
-        self, model: Model, prefixes: Prefixes, whole: Route, exit_: Exit, instruction: str, batch_bytes: int
+        self, model: Model, prefixes: Prefixes, whole: Route, exit_: KeepingExit, instruction: str, batch_bytes: int
     ) -> None:
         super().__init__(model, prefixes, exit_, instruction, batch_bytes)
         self._whole = whole
+        self._receipts: WeakValueDictionary[str, Receipt] = WeakValueDictionary()  # by the window's key
 
     def costs(self, prompt: Prompt, windows: Sequence[Window], budget: int) -> list[int]:
+        """A prefix takes as much of vLLM's paged cache as its window does."""
         return self._whole.costs(prompt, windows, budget)
 
     def warm_up(self) -> None:
         """Building a prefix would load the whole decoder into this process too."""
 
     def _pairs(self, prompt: Prompt, windows: Sequence[Window], owners: Owners) -> list[Pair]:
-        found = dict(zip(windows, self.prefixes.find(windows), strict=True))
-        whole = iter(self._whole._pairs(prompt, [window for window in windows if not found[window]], owners))
-        return [Pair(prompt, window, (), found[window]) if found[window] else next(whole) for window in windows]
+        if not self.exit.kept_head.is_filled:  # the engine's cache cannot be read or written
+            return self._whole._pairs(prompt, windows, owners)
+        receipts = {window: self._receipt(window) for window in windows}
+        pairs = {window: Pair(prompt, window, (), receipt) for window, receipt in receipts.items()}
+        unkept = [window for window in windows if not receipts[window].is_filled]
+        cold = []
+        for window, stored in zip(unkept, self.prefixes.find(unkept) if unkept else (), strict=True):
+            if stored:
+                pairs[window] = Pair(prompt, window, (), stored)
+            else:
+                cold.append(window)
+        for pair in self._whole._pairs(prompt, cold, owners):
+            pairs[pair.window] = pair._replace(prefix=receipts[pair.window])
+        return [pairs[window] for window in windows]
+
+    def _receipt(self, window: Window) -> Receipt:
+        if (receipt := self._receipts.get(window.key)) is None:
+            receipt = self._receipts[window.key] = Receipt(len(window) + len(self.prefixes.shape.lead))
+        return receipt

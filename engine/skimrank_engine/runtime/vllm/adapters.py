@@ -51,9 +51,11 @@ def _export(adapter: Adapter, prefix: str, folder: Path) -> int:
     widest = max((len(pair["A"]) for pair in adapter.factors.values()), default=0)
     if not 0 < widest <= _RANKS[-1]:
         raise SkimrankError(f"{adapter.files.name}: vLLM takes ranks from 1 to {_RANKS[-1]}, and this has {widest}")
-    rank, tensors = next(rank for rank in _RANKS if rank >= widest), {}
+    rank = next(rank for rank in _RANKS if rank >= widest)
+    tensors = {}
     for name, pair in adapter.factors.items():
-        module, spare = name.removeprefix(prefix).removesuffix(".weight"), rank - len(pair["A"])
+        module = name.removeprefix(prefix).removesuffix(".weight")
+        spare = rank - len(pair["A"])
         tensors[f"base_model.model.model{module}.lora_A.weight"] = F.pad(pair["A"].float(), (0, 0, 0, spare))
         tensors[f"base_model.model.model{module}.lora_B.weight"] = F.pad(pair["B"].float(), (0, spare)).mul(
             adapter.scale(name)

@@ -49,7 +49,8 @@ def check(settings: Settings, model: Model) -> None:
         raise SkimrankError(f"vllm_options cannot set {listed(taken)}, which skimrank sets itself")
     if not isinstance(block := options.get("block_size", STAMP), int) or block % STAMP:
         raise SkimrankError(f"vllm_options: block_size must be a multiple of {STAMP}; got {block!r}")
-    shape, ranks = model.description.decoder, settings.tensor_parallel_size or 1
+    shape = model.description.decoder
+    ranks = _ranks(settings)
     if shape.heads % ranks:
         raise SkimrankError(f"tensor_parallel_size must divide the model's {shape.heads} heads; got {ranks}")
     if model.placement.on_gpu and len(_gpus(settings, model)) < ranks:
@@ -75,7 +76,6 @@ def engine_arguments(
     settings: Settings, model: Model, depth: int, budget: int, folder: Path, adapters: int = 0, rank: int = 0
 ) -> dict[str, Any]:
     """For an engine that runs in `folder`. With no `adapters` for requests to name, the model's own is merged."""
-    shape, ranks = model.description.decoder, settings.tensor_parallel_size or 1
     longest = model.profile.pair_tokens + 1
     step_tokens = max(budget + budget // 8, longest)  # a batch's budget leaves out its heads
     arguments: dict[str, Any] = {
@@ -87,7 +87,7 @@ def engine_arguments(
             "kv_role": "kv_consumer",
         },
         "dtype": model.placement.dtype_name,
-        "tensor_parallel_size": ranks,
+        "tensor_parallel_size": _ranks(settings),
         "enable_prefix_caching": True,
         "max_model_len": longest,
         "max_num_batched_tokens": step_tokens,
@@ -98,8 +98,8 @@ def engine_arguments(
     options = dict(settings.vllm_options or {})
     if settings.gpu_memory_utilization is None and "gpu_memory_utilization" not in options:
         # Nothing is generated, so the cache needs room for just the steps in flight. The share is then only checked.
-        token_bytes = depth * 2 * max(shape.kv_heads // ranks, 1) * shape.head_dim * model.placement.dtype.itemsize
-        arguments |= {"kv_cache_memory_bytes": (2 * step_tokens + 1024) * token_bytes, "gpu_memory_utilization": 0.01}
+        cache_bytes = (2 * step_tokens + 1024) * token_bytes(settings, model, depth)
+        arguments |= {"kv_cache_memory_bytes": cache_bytes, "gpu_memory_utilization": 0.01}
     if adapters:
         # On a CPU, vLLM 0.26 gives a request with no adapter the one in the last slot, so that slot stays empty.
         slots = min(adapters, _ADAPTERS_A_STEP) if model.placement.on_gpu else adapters + 1
@@ -107,14 +107,33 @@ def engine_arguments(
     return arguments | options | _FIXED
 
 
+def token_bytes(settings: Settings, model: Model, depth: int) -> int:
+    """Of one token's keys and values, in each worker."""
+    shape = model.description.decoder
+    heads = max(shape.kv_heads // _ranks(settings), 1)
+    return depth * 2 * heads * shape.head_dim * model.placement.dtype.itemsize
+
+
+def require_visual_rope(rotary: object, visual_rope: dict[str, Any]) -> None:
+    """vLLM ignores the rotary parameters that it does not know, and images would then get wrong positions."""
+    for name, value in visual_rope.items():
+        if getattr(rotary, name, None) != value:
+            raise SkimrankError(f"this vLLM's Qwen3 layers ignore {name}; install a version from 0.26 to 0.36")
+
+
+def _ranks(settings: Settings) -> int:
+    return settings.tensor_parallel_size or 1
+
+
 def _gpus(settings: Settings, model: Model) -> list[str]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = visible.split(",") if visible else [str(index) for index in range(torch.cuda.device_count())]
-    return names[model.placement.device.index :][: settings.tensor_parallel_size or 1]
+    return names[model.placement.device.index :][: _ranks(settings)]
 
 
 def _write_config(model: Model, depth: int, longest: int, folder: Path) -> str:
-    description, shape = model.description, model.description.decoder
+    description = model.description
+    shape = description.decoder
     rope = rope_parameters(model.profile.files.read_json("config.json")["text_config"])
     config = {
         "architectures": [ARCHITECTURE],
@@ -141,7 +160,8 @@ def _write_config(model: Model, depth: int, longest: int, folder: Path) -> str:
 
 
 def _weights(model: Model, depth: int, merge: bool) -> dict[str, Any]:
-    profile, prefix = model.profile, f"{model.description.decoder_prefix}."
+    profile = model.profile
+    prefix = f"{model.description.decoder_prefix}."
     names = {name.removeprefix(prefix): name for name in tensor_names(model.description) if name.startswith(prefix)}
     return {
         "model": str(profile.files.folder.absolute()),

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 
+from ...base import forks
 from ...base.extras import require
 from ...errors import SkimrankError
 from ...models.model import Model
@@ -24,8 +24,9 @@ from ..packing import run_head
 from ..scheduler import Stage, StoppedError
 from . import arguments
 from .adapters import export_adapters
-from .messages import Parcel, Start, describe
+from .messages import Keep, Parcel, Request, Start, describe
 from .process import EngineProcess
+from .receipts import KeepingExit, Ledger, Receipt
 
 
 class VllmBackend:
@@ -34,26 +35,33 @@ class VllmBackend:
     ) -> None:
         require("vllm", "vllm")
         arguments.check(settings, model)
-        self._settings, self._model, self._store, self._tiers, self._budget = settings, model, store, tiers, budget
-        self._scratch = TemporaryDirectory(prefix="skimrank-vllm-")
-        self._folder = Path(self._scratch.name)
+        self._settings = settings
+        self._model = model
+        self._store = store
+        self._tiers = tiers
+        self._budgets = budgets
+        self._budget = budget
+        folder, self._remove_folder = forks.scratch_folder(self)
+        self._folder = Path(folder)
         try:
             self._adapters = export_adapters(model, settings.adapters, self._folder) if settings.adapters else ({}, 0)
         except SkimrankError:
-            self._scratch.cleanup()
+            self._remove_folder()
             raise
-        self._budgets = budgets
         self.engines: dict[int | None, EngineProcess] = {}  # by a readout's depth; None is `exact`
         self.counts: Counter[str] = Counter()
+        self._ledger = Ledger(0)  # until the engine for `exact` says how much room it has
         self._starting = threading.Lock()
         self._numbers = itertools.count()
         self._closed = False
         self._stage = lru_cache(8)(self._new_stage)
-        self._head = lru_cache(8)(self._run_head)
+        self._native_head = lru_cache(8)(self._run_head)
 
     def stage(self, exit_: Exit) -> Stage[Pair, float]:
         """An engine starts here, on the request's thread, so that the other goes on scoring meanwhile."""
-        self._engine(exit_)
+        engine = self._engine(exit_)
+        if isinstance(exit_, KeepingExit) and engine.ready.has_plain_cache and not exit_.kept_head.is_filled:
+            self._keep_head(exit_)
         return self._stage(exit_)
 
     def warm_up(self, exit_: Exit) -> None:
@@ -72,39 +80,72 @@ class VllmBackend:
             while self.engines:
                 self.engines.popitem()[1].close()
         self._stage.cache_clear()
-        self._head.cache_clear()
-        self._scratch.cleanup()
+        self._native_head.cache_clear()
+        self._remove_folder()
 
     def _new_stage(self, exit_: Exit) -> Stage[Pair, float]:
         return Stage(exit_.mode, self._budget, partial(self._launch, exit_))
 
     def _launch(self, exit_: Exit, pairs: Sequence[Pair]) -> Callable[[], Sequence[float]]:
-        described = []
+        receipts = [pair.prefix for pair in pairs if isinstance(pair.prefix, Receipt)]
+        to_fill = {receipt.key: receipt for receipt in self._ledger.admit(receipts)}
+        requests = []
+        named: list[Entry] = []
         for pair in pairs:
-            head = self._head(exit_) if pair.prefix or exit_.prefixes == "int8" else None
-            described.append(describe(pair, self._model.prompter.image_token, exit_.pooled, head))
-        entries = {entry.key: entry for _, own in described for entry in own}
-        batch = Parcel(next(self._numbers), [job for job, _ in described], exit_.weights.numpy(), {})
-        first = self._submit(exit_, batch)
+            request, entries = describe(pair, self._model.prompter.image_token, exit_.pooled, self._head(exit_, pair))
+            if pair.prefix and (receipt := to_fill.get(pair.prefix.key)):
+                first = len(pair.prompt.head)
+                request = request._replace(keep=Keep(receipt.key, first, first + receipt.tokens))
+            requests.append(request)
+            named += entries
+        return self._send(exit_, requests, named, list(to_fill.values()))
+
+    def _head(self, exit_: Exit, pair: Pair) -> Entry | None:
+        """The keys and values that the pair's prefix follows, or None if the whole pair runs."""
+        if exit_.prefixes == "int8":
+            return self._native_head(exit_)
+        if not isinstance(exit_, KeepingExit) or not pair.prefix:
+            return None
+        is_empty = isinstance(pair.prefix, Receipt) and not pair.prefix.is_filled
+        return None if is_empty else exit_.kept_head
+
+    def _keep_head(self, exit_: KeepingExit) -> None:
+        assert exit_.head is not None
+        receipt = exit_.kept_head
+        request, _ = describe(filler(self._model, exit_.head, 1), self._model.prompter.image_token, False, None)
+        self._send(exit_, [request._replace(keep=Keep(receipt.key, 0, receipt.tokens))], [], [receipt])()
+
+    def _send(
+        self, exit_: Exit, requests: list[Request], named: Sequence[Entry], to_fill: Sequence[Receipt]
+    ) -> Callable[[], Sequence[float]]:
+        """The entries that the requests name, and the receipts that they fill, are held until the reply."""
+        for receipt in to_fill:
+            self._ledger.watch(receipt)
+        released = self._ledger.take_released() if exit_.mode == "exact" else []
+        parcel = Parcel(next(self._numbers), requests, exit_.weights.numpy(), {}, released)
+        engine = self._submit(exit_, parcel)
 
         def wait() -> Sequence[float]:
-            reply = first.reply(batch.number)
+            reply = engine.reply(parcel.number)
             while reply.missing:  # never written, or evicted or deleted since; but the pairs still hold them
-                batch.enclosed.update({key: b"".join(entries[key].file_parts()) for key in reply.missing})
-                reply = self._submit(exit_, batch).reply(batch.number)
-            self.counts.update(cached_tokens=reply.cached_tokens, enclosed_entries=len(batch.enclosed))
+                entries = {entry.key: entry for entry in named if not isinstance(entry, Receipt)}
+                parcel.enclosed.update({key: b"".join(entries[key].file_parts()) for key in reply.missing})
+                reply = self._submit(exit_, parcel).reply(parcel.number)
+            for receipt in to_fill:
+                receipt.is_filled = True
+            self.counts.update(cached_tokens=reply.cached_tokens, enclosed_entries=len(parcel.enclosed))
             return reply.margins
 
         return wait
 
-    def _submit(self, exit_: Exit, batch: Parcel) -> EngineProcess:
+    def _submit(self, exit_: Exit, parcel: Parcel) -> EngineProcess:
         engine = self._engine(exit_)
-        if engine.submit(batch):
+        if engine.submit(parcel):
             return engine
         with self._starting:  # another thread is replacing it, unless it died
             if engine in self.engines.values():
                 raise StoppedError("vLLM stopped")
-        return self._submit(exit_, batch)
+        return self._submit(exit_, parcel)
 
     def _engine(self, exit_: Exit) -> EngineProcess:
         depth = exit_.depth if exit_.mode == "fast" else None
@@ -116,7 +157,8 @@ class VllmBackend:
         return engine
 
     def _start(self, depth: int | None) -> EngineProcess:
-        settings, model = self._settings, self._model
+        settings = self._settings
+        model = self._model
         if depth:  # one shallow engine at a time, or each new calibration would leave one behind
             for other in [other for other in self.engines if other]:
                 self.engines.pop(other).close()
@@ -129,12 +171,16 @@ class VllmBackend:
             self._budgets.worker_host,
             model.prompter.image_token,
             adapters,
+            keeps_prefixes=not depth and settings.prefix_cache and model.profile.order == "document-first",
         )
-        return EngineProcess(start, self._folder, arguments.environment(settings, model))
+        engine = EngineProcess(start, self._folder, arguments.environment(settings, model))
+        if not depth:
+            self._ledger = Ledger(engine.ready.shelf_bytes // arguments.token_bytes(settings, model, layers))
+        return engine
 
     def _run_head(self, exit_: Exit) -> Entry:
-        """The keys and values before every document, laid out as a prefix."""
-        if not self._engine(exit_).loads_prefixes:
+        """For `fast` mode, laid out as a prefix. A shallow engine may be replaced, so it keeps nothing for us."""
+        if not self._engine(exit_).ready.has_plain_cache:
             raise SkimrankError(
                 "stored prefixes need an unquantised cache and vLLM's FLASH_ATTN, FLASHINFER or TRITON_ATTN backend"
             )

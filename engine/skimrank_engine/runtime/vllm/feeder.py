@@ -1,5 +1,6 @@
 """Inside each vLLM worker: reads the store, and gives a step what its requests' token ids only stand for."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from skimrank_kernels import TRITON, ops_for
-from skimrank_kernels.scatter import Loads, load_table, scatter_torch, scatter_triton
+from skimrank_kernels.scatter import Loads, gather, load_table, scatter_torch, scatter_triton
 from skimrank_kernels.sequences import Ints
 
 from ...base.devices import Placement
@@ -20,8 +21,9 @@ from ...store.tiers import Tiers
 from ..interface import Pair
 from ..packing import gather_features, upload
 from .messages import Parcel, Request, Start
+from .shelf import Shelf
 
-Ticket = tuple[int, int]  # a batch's number, and a job's index in it
+Ticket = tuple[int, int]  # a parcel's number, and a request's index in it
 
 # The attention backends that lay their cache out as `scatter` writes it.
 PLAIN_CACHES = {"FLASH_ATTN", "FLASHINFER", "TRITON_ATTN"}
@@ -44,83 +46,127 @@ class Inputs(NamedTuple):
 
 
 class _Held(NamedTuple):
-    job: Request
+    request: Request
     entries: list[Entry]
     weights: Tensor
 
 
 class Feeder:
     def __init__(self, start: Start, placement: Placement, first_head: int) -> None:
-        self._placement, self._image_token, self._first_head = placement, start.image_token, first_head
+        self._placement = placement
+        self._image_token = start.image_token
+        self._first_head = first_head
         # A second engine, and the vision tower, must still find room.
         gpu_bytes = default_gpu_bytes(placement, 0) // 2 if start.gpu_bytes is None else start.gpu_bytes
-        self._tiers = Tiers(placement, Store(start.store).disk, gpu_bytes, start.host_bytes)
+        shelf_gpu_bytes = gpu_bytes // 2 if start.keeps_prefixes else 0
+        shelf_host_bytes = start.host_bytes // 2 if start.keeps_prefixes else 0
+        self.shelf = Shelf(placement, shelf_gpu_bytes, shelf_host_bytes)
+        disk = Store(start.store).disk
+        self._tiers = Tiers(placement, disk, gpu_bytes - shelf_gpu_bytes, start.host_bytes - shelf_host_bytes)
         self._ops = ops_for(placement.device, placement.dtype)
         self._scatter = scatter_triton if self._ops is TRITON else scatter_torch
         self._held: dict[Ticket, _Held] = {}
+        self._fed: set[Ticket] = set()
 
-    def hold(self, batch: Parcel) -> set[str]:
-        """Keeps the batch's entries until it has run, whatever happens to the store. Returns the keys not found."""
-        found = {key: Entry.from_bytes(key, "", data) for key, data in batch.enclosed.items()}
+    def hold(self, parcel: Parcel) -> set[str]:
+        """Keeps the parcel's entries until it has run, whatever happens to the store. Returns the keys not found."""
+        self.shelf.release(parcel.released)
+        found = {key: Entry.from_bytes(key, "", data) for key, data in parcel.enclosed.items()}
         for key, entry in found.items():
-            self._tiers.host.put(key, entry, len(batch.enclosed[key]))
-        keys = {key for job in batch.jobs for key in job.handles}
+            self._tiers.host.put(key, entry, len(parcel.enclosed[key]))
+        keys = {key for request in parcel.requests for key in request.handles}
+        found |= {key: self.shelf.entries[key] for key in keys if key in self.shelf.entries}
         found |= self._tiers.fetch(keys - found.keys())
         if missing := keys - found.keys():
             return missing
-        weights = self._placement.upload(torch.from_numpy(batch.weights))
-        for index, job in enumerate(batch.jobs):
-            self._held[batch.number, index] = _Held(job, [found[key] for key in job.handles], weights)
+        weights = self._placement.upload(torch.from_numpy(parcel.weights))
+        for index, request in enumerate(parcel.requests):
+            self._held[parcel.number, index] = _Held(request, [found[key] for key in request.handles], weights)
         return set()
 
     def load(self, step: Sequence[Admitted], block: int, caches: Sequence[Tensor]) -> None:
         """Writes the stored keys and values that the prefix cache lacked into each layer's paged cache."""
-        heads: list[tuple[Entry, Ints]] = []
-        prefixes: list[tuple[Entry, Ints]] = []
+        # A launch takes entries of one dtype, with either all the model's heads or only this worker's.
+        launches: dict[tuple[torch.dtype, int], list[tuple[Entry, Ints]]] = defaultdict(list)
         for admitted in step:
-            job, entries, _ = self._held[admitted.ticket]
-            bounds = (0, len(job.prompt.head), job.stored)
-            for kind, entry, first, end in zip((heads, prefixes), entries, bounds, bounds[1:], strict=False):
-                if job.stored and admitted.cached < end:
-                    kind.append((entry, _slots(admitted, block, max(first, admitted.cached), end)))
-        for kind in filter(None, (heads, prefixes)):  # a head is not quantised, so each kind has its own launch
-            stored = [entry.prefix for entry in self._tiers.on_device([entry for entry, _ in kind])]
-            slots = [own for _, own in kind]
-            loads = Loads(stored, slots, *upload(self._placement, load_table(stored, slots)))
+            request, entries, _ = self._held[admitted.ticket]
+            first = 0
+            for entry in entries if request.stored else ():
+                _, vectors, tokens, _ = entry.values.shape
+                end = first + tokens
+                if admitted.cached < end:
+                    slots = _slots(admitted, block, max(first, admitted.cached), end)
+                    launches[entry.values.dtype, vectors // 2].append((entry, slots))
+                first = end
+        for (_, heads), items in launches.items():
+            prefixes = [entry.prefix for entry in self._tiers.on_device([entry for entry, _ in items])]
+            targets = [slots for _, slots in items]
+            loads = Loads(prefixes, targets, *upload(self._placement, load_table(prefixes, targets)))
+            first_head = 0 if heads == caches[0].shape[1] else self._first_head
             for layer, cache in enumerate(caches):
-                self._scatter(cache, loads, layer, self._first_head)
+                self._scatter(cache, loads, layer, first_head)
 
     def inputs(self, step: Sequence[Admitted], block: int) -> Inputs:
-        slots, ids, positions, pairs = [], [], [], []
+        slots = []
+        ids = []
+        positions = []
+        pairs = []
         for admitted in step:
-            job, entries, _ = self._held[admitted.ticket]
-            prompt, window, first = job.prompt, job.window, max(admitted.cached, job.stored)
-            count, lead = len(job.tokens) - first, len(prompt.head)
-            own = np.concatenate([prompt.head.ids, window.ids, prompt.tail.ids])
-            around = np.tile(np.r_[:lead, lead + window.span : lead + window.span + len(prompt.tail)], (3, 1))
-            positions.append(np.hstack([around[:, :lead], window.positions + lead, around[:, lead:]])[:, -count:])
-            slots.append(_slots(admitted, block, first, len(job.tokens)))
-            ids.append(own[-count:])
+            request, entries, _ = self._held[admitted.ticket]
+            prompt = request.prompt
+            window = request.window
+            first = max(admitted.cached, request.stored)
+            count = len(request.tokens) - first
+            slots.append(_slots(admitted, block, first, len(request.tokens)))
+            ids.append(np.concatenate([prompt.head.ids, window.ids, prompt.tail.ids])[-count:])
+            positions.append(_positions(request)[:, -count:])
             if visual := np.count_nonzero(ids[-1] == self._image_token):
                 if visual < (offered := window.cells.shape[1]):
                     picks = np.arange(offered) if window.picks is None else window.picks
                     window = replace(window, picks=picks[-visual:])
                 pairs.append(Pair(prompt, window, entries))
+            self._fed.add(admitted.ticket)
         flat = np.concatenate(ids)
         arrays = np.concatenate(slots), flat, np.hstack(positions), np.flatnonzero(flat == self._image_token)
         features = gather_features(self._placement, self._tiers, pairs) if pairs else None
         return Inputs._make([*upload(self._placement, *arrays), features])
 
+    def keep(self, step: Sequence[Admitted], block: int, caches: Sequence[Tensor]) -> None:
+        """Once the step has run, copies the keys and values that its requests ask for onto the shelf."""
+        wanted = {
+            keep.key: _slots(admitted, block, keep.first, keep.end)
+            for admitted in step
+            if (keep := self._held[admitted.ticket].request.keep)
+        }
+        if not wanted:
+            return
+        (slots,) = upload(self._placement, np.concatenate(list(wanted.values())))
+        sizes = list(map(len, wanted.values()))
+        for key, values in zip(wanted, gather(caches, slots, sizes), strict=True):
+            self.shelf.put(key, values)
+
     def read_out(self, tickets: Sequence[Ticket], ends: Ints, x: Tensor, delta: Tensor, eps: float) -> Tensor:
         """The margins of the step's requests, whose rows end at `ends`. This lets go of their entries."""
+        if not self._fed.issuperset(tickets):  # they ran on zeros, and would all score alike
+            raise RuntimeError("vLLM ran a step without showing it to skimrank's connector")
+        self._fed.difference_update(tickets)
         held = [self._held.pop(ticket) for ticket in tickets]
-        numbers, counts = np.array([number for number, _ in tickets]), np.array([item.job.read for item in held])
+        numbers = np.array([number for number, _ in tickets])
+        counts = np.array([item.request.read for item in held])
         margins = x.new_zeros(len(held), dtype=torch.float32)
         for number, first in zip(*np.unique(numbers, return_index=True), strict=True):
-            # Each batch has its own weights. Other batches' spans are empty, and so add nothing.
+            # Each parcel has its own weights. Other parcels' spans are empty, and so add nothing.
             (spans,) = upload(self._placement, np.column_stack([ends - counts, counts * (numbers == number)]))
             margins += self._ops.readout(x, delta, spans, held[first].weights, eps)
         return margins
+
+
+def _positions(request: Request) -> Ints:
+    """[3, tokens]"""
+    head = request.prompt.head
+    window = request.window
+    tail = request.prompt.tail
+    return np.hstack([head.positions, head.span + window.positions, head.span + window.span + tail.positions])
 
 
 def _slots(admitted: Admitted, block: int, first: int, end: int) -> Ints:

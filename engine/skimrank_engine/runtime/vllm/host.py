@@ -1,36 +1,45 @@
-"""An engine's process: it turns batches into vLLM requests, and steps the engine while any is unfinished."""
+"""An engine's process: it turns parcels into vLLM requests, and steps the engine while any is unfinished."""
 
 import sys
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import NamedTuple
 
-from .messages import Failure, Parcel, Ready, Reply, Start
+from .messages import Failure, Parcel, Reply, Start
+
+
+class _Running(NamedTuple):
+    """A parcel's results so far."""
+
+    size: int
+    margins: dict[int, float]  # by the request's index
+    cached_tokens: list[int]
 
 
 def serve(connection: Connection, start: Start) -> None:
     from .internals import Stepper
 
-    runner = Stepper(start)
-    running: dict[int, tuple[dict[int, tuple[float, int]], int]] = {}  # each batch's results so far, and its size
+    stepper = Stepper(start)
+    running: dict[int, _Running] = {}
     try:
-        connection.send(Ready(runner.loads_prefixes))
+        connection.send(stepper.ready)
         while True:
             while not running or connection.poll():
-                batch: Parcel = connection.recv()
-                if missing := runner.add(batch):
-                    connection.send(Reply(batch.number, missing=missing))
+                parcel: Parcel = connection.recv()
+                if missing := stepper.add(parcel):
+                    connection.send(Reply(parcel.number, missing=missing))
                 else:
-                    running[batch.number] = {}, len(batch.jobs)
-            for (number, index), margin, cached in runner.step():
-                results, size = running[number]
-                results[index] = margin, cached
-                if len(results) == size:
+                    running[parcel.number] = _Running(len(parcel.requests), {}, [])
+            for (number, index), margin, cached in stepper.step():
+                size, margins, cached_tokens = running[number]
+                margins[index] = margin
+                cached_tokens.append(cached)
+                if len(margins) == size:
                     del running[number]
-                    margins, counts = zip(*(results[index] for index in range(size)), strict=True)
-                    connection.send(Reply(number, margins, sum(counts)))
+                    connection.send(Reply(number, [margins[index] for index in range(size)], sum(cached_tokens)))
     finally:
-        runner.close()
+        stepper.close()
 
 
 def main() -> None:

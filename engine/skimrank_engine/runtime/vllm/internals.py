@@ -29,8 +29,9 @@ from vllm.model_executor.models.qwen3 import Qwen3ForCausalLM, Qwen3Model
 from ...base.devices import Placement
 from ...models.checkpoint import Checkpoint
 from ...models.hub import Files
+from .arguments import require_visual_rope
 from .feeder import PLAIN_CACHES, Admitted, Feeder, Ticket
-from .messages import Parcel, Start
+from .messages import Parcel, Ready, Start
 from .plugin import ARCHITECTURE
 from .rendezvous import meet_in_a_file
 
@@ -47,20 +48,21 @@ class Stepper:
             name: LoRARequest(str(number), number, folder)
             for number, (name, folder) in enumerate(start.adapters.items(), 1)
         }
-        self.loads_prefixes = all(self._engine.collective_rpc("open_store", args=(start,)))
+        workers: list[Ready] = self._engine.collective_rpc("open_store", args=(start,))
+        self.ready = Ready(all(own.has_plain_cache for own in workers), min(own.shelf_bytes for own in workers))
 
-    def add(self, batch: Parcel) -> set[str]:
-        """Queues the batch, unless some worker lacks entries; then it returns their keys."""
+    def add(self, parcel: Parcel) -> set[str]:
+        """Queues the parcel, unless some worker lacks entries; then it returns their keys."""
         # As bytes, since vLLM 0.26 would hand workers large arrays as views of shared memory that it then reuses.
-        if missing := set().union(*self._engine.collective_rpc("hold_batch", args=(pickle.dumps(batch),))):
+        if missing := set().union(*self._engine.collective_rpc("hold_parcel", args=(pickle.dumps(parcel),))):
             return missing
-        for index, job in enumerate(batch.jobs):
-            notes = {"ticket": (batch.number, index), "stored": job.stored}
+        for index, request in enumerate(parcel.requests):
+            notes = {"ticket": (parcel.number, index), "stored": request.stored}
             self._engine.add_request(
-                f"{batch.number}.{index}",
-                {"type": "token", "prompt_token_ids": job.tokens.tolist()},
+                f"{parcel.number}.{index}",
+                {"type": "token", "prompt_token_ids": request.tokens.tolist()},
                 PoolingParams(task="classify", use_activation=False, extra_kwargs=notes),
-                lora_request=self._adapters.get(job.prompt.adapter),
+                lora_request=self._adapters.get(request.prompt.adapter),
             )
         return set()
 
@@ -77,11 +79,12 @@ class Stepper:
 class WorkerCalls:
     """Mixed into each worker's class."""
 
-    def open_store(self: Any, start: Start) -> bool:
-        return bool(self.get_model().open_store(start))
+    def open_store(self: Any, start: Start) -> Ready:
+        ready: Ready = self.get_model().open_store(start)
+        return ready
 
-    def hold_batch(self: Any, batch: bytes) -> set[str]:
-        return set(self.get_model().pooler.feeder.hold(pickle.loads(batch)))
+    def hold_parcel(self: Any, parcel: bytes) -> set[str]:
+        return set(self.get_model().pooler.feeder.hold(pickle.loads(parcel)))
 
 
 @dataclass
@@ -107,7 +110,8 @@ class StoreConnector(KVConnectorBase_V1):
     def build_connector_meta(self, scheduler_output: Any) -> _Step:
         admitted = []
         for new in scheduler_output.scheduled_new_reqs:
-            notes, first = new.pooling_params.extra_kwargs, new.num_computed_tokens
+            notes = new.pooling_params.extra_kwargs
+            first = new.num_computed_tokens
             whole = first + scheduler_output.num_scheduled_tokens[new.req_id] == len(new.prompt_token_ids)
             if not whole or first < notes["stored"]:
                 raise RuntimeError("vLLM split a request between steps, or did not leave its prefix to the connector")
@@ -136,7 +140,8 @@ def _current_step() -> _Step | None:
 class _Layers(Qwen3Model):
     def forward(self, positions: Tensor, embeddings: Tensor, deepstack: Tensor) -> tuple[Tensor, Tensor]:
         """The residual stream and the last delta, which the readout kernel adds and normalises."""
-        x, delta = None, embeddings
+        x = None
+        delta = embeddings
         for index, layer in enumerate(self.layers):
             delta, x = layer(positions, delta, x)
             if index < deepstack.shape[1]:
@@ -177,6 +182,7 @@ class StoreReranker(nn.Module, SupportsLoRA):
         self.config = config = copy.deepcopy(vllm_config.model_config.hf_config)
         config.rope_parameters |= config.visual_rope
         self.model = _Layers(vllm_config=vllm_config.with_hf_config(config), prefix="model")
+        require_visual_rope(self.model.layers[0].self_attn.rotary_emb, config.visual_rope)
         self.pooler = _Readout(config.rms_norm_eps)
         # CUDA graphs replay fixed addresses. The spare column keeps every slice of the positions strided alike.
         most = vllm_config.scheduler_config.max_num_batched_tokens
@@ -184,13 +190,15 @@ class StoreReranker(nn.Module, SupportsLoRA):
         self._embeddings = torch.zeros(most, config.hidden_size)
         self._deepstack = torch.zeros(most, config.deepstack_levels, config.hidden_size)
 
-    def open_store(self, start: Start) -> bool:
-        """Returns whether stored prefixes can be written into this engine's cache."""
+    def open_store(self, start: Start) -> Ready:
         attention = self._attention()[0]
-        rank, ranks = get_tensor_model_parallel_rank(), get_tensor_model_parallel_world_size()
         placement = Placement(self._embeddings.device, self._embeddings.dtype)
-        self.pooler.feeder = Feeder(start, placement, rank * self.config.num_key_value_heads // ranks)
-        return attention.attn_backend.get_name() in PLAIN_CACHES and attention.kv_cache.dtype == placement.dtype
+        is_plain = attention.attn_backend.get_name() in PLAIN_CACHES and attention.kv_cache.dtype == placement.dtype
+        rank = get_tensor_model_parallel_rank()
+        first_head = rank * self.config.num_key_value_heads // get_tensor_model_parallel_world_size()
+        feeder = Feeder(start if is_plain else start._replace(keeps_prefixes=False), placement, first_head)
+        self.pooler.feeder = feeder
+        return Ready(is_plain, feeder.shelf.room)
 
     def embed_input_ids(self, input_ids: Tensor) -> Tensor:
         embeddings: Tensor = self.model.embed_input_ids(input_ids)
@@ -204,14 +212,17 @@ class StoreReranker(nn.Module, SupportsLoRA):
         if step := _current_step():
             self._fill(step, *buffers)
         self.pooler.x, delta = self.model(*buffers)
+        if step:
+            self.pooler.feeder.keep(step.admitted, step.block, self._caches())
         return torch.as_tensor(delta)
 
     def _fill(self, step: _Step, positions: Tensor, embeddings: Tensor, deepstack: Tensor) -> None:
-        attention, feeder = self._attention(), self.pooler.feeder
-        feeder.load(step.admitted, step.block, [layer.kv_cache for layer in attention])
+        feeder = self.pooler.feeder
+        feeder.load(step.admitted, step.block, self._caches())
         inputs = feeder.inputs(step.admitted, step.block)
         # Each model runner orders requests in its own way. A token's slot finds its row, with no wait for the GPU.
-        slots, order = get_forward_context().slot_mapping[attention[0].layer_name][: len(inputs.ids)].long().sort()
+        slot_mapping = get_forward_context().slot_mapping[self._attention()[0].layer_name]
+        slots, order = slot_mapping[: len(inputs.ids)].long().sort()
         rows = order[torch.searchsorted(slots, inputs.slots)]
         positions.index_copy_(1, rows, inputs.positions)
         embeddings.index_copy_(0, rows, self.embed_input_ids(inputs.ids))
@@ -222,6 +233,9 @@ class StoreReranker(nn.Module, SupportsLoRA):
 
     def _attention(self) -> list[Any]:
         return [layer.self_attn.attn for layer in self.model.layers]
+
+    def _caches(self) -> list[Tensor]:
+        return [attention.kv_cache for attention in self._attention()]
 
 
 class _Loader(BaseModelLoader):

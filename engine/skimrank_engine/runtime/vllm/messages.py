@@ -20,8 +20,16 @@ from ..interface import Pair
 STAMP = 16
 
 
+class Keep(NamedTuple):
+    """Tokens of a request whose keys and values the workers put on their shelves, under a receipt's key."""
+
+    key: str
+    first: int
+    end: int
+
+
 class Request(NamedTuple):
-    """A pair, as one request."""
+    """A pair, as vLLM runs it."""
 
     prompt: Prompt
     window: Window
@@ -29,13 +37,17 @@ class Request(NamedTuple):
     handles: list[str]  # the keys of its sheets; or, if `stored`, of its head and its prefix
     stored: int  # leading tokens whose keys and values are loaded instead of computed
     read: int  # trailing tokens that the readout pools
+    keep: Keep | None = None
 
 
 class Parcel(NamedTuple):
+    """A batch, on its way to an engine."""
+
     number: int
-    jobs: list[Request]
+    requests: list[Request]
     weights: NDArray[np.float32]  # the readout's
     enclosed: dict[str, bytes]  # entries that a worker could not find
+    released: Sequence[str] = ()  # the keys of receipts that no request will name again
 
 
 class Reply(NamedTuple):
@@ -46,7 +58,8 @@ class Reply(NamedTuple):
 
 
 class Ready(NamedTuple):
-    loads_prefixes: bool
+    has_plain_cache: bool  # so that prefixes can be written into it, and read out of it
+    shelf_bytes: int  # that every worker has room for
 
 
 class Failure(NamedTuple):
@@ -60,23 +73,32 @@ class Start(NamedTuple):
     host_bytes: int
     image_token: int
     adapters: dict[str | None, str]  # folders, by the name that a prompt gives
+    keeps_prefixes: bool
 
 
 def describe(pair: Pair, image_token: int, pooled: bool, head: Entry | None) -> tuple[Request, list[Entry]]:
-    """The job, and the entries that its handles name. `head` is given under a document-first readout."""
-    prompt, window, entries, stored = pair.prompt, pair.window, list(pair.features), 0
-    body, first_hidden = window.ids, np.flatnonzero(window.ids == image_token)[:1]
-    tail = prompt.tail
+    """The request, and the entries that its handles name. With the keys and values of `head`, only the tail runs."""
+    prompt = pair.prompt
     if head:
-        tail = tail.after(prompt.lead)
         entries = [head, pair.prefix] if pair.prefix else [head]
         stored = sum(entry.values.shape[2] for entry in entries)
+        window = replace(NO_DOCUMENT, span=pair.window.span)
         body = np.zeros(stored - len(prompt.head), np.int64)
-        window, first_hidden = replace(NO_DOCUMENT, span=window.span), np.arange(len(body))[:1]
-    handles, tokens = [entry.key for entry in entries], np.concatenate([prompt.head.ids, body, tail.ids])
+        placeholders = np.arange(len(body))
+        tail = prompt.tail.after(prompt.lead)
+    else:
+        entries = list(pair.features)
+        stored = 0
+        window = pair.window
+        body = window.ids
+        placeholders = np.flatnonzero(body == image_token)
+        tail = prompt.tail
+    handles = [entry.key for entry in entries]
+    tokens = np.concatenate([prompt.head.ids, body, tail.ids])
     # The prefix cache keys a block by its ids and all before, and placeholders look alike. So the ids around the
     # first placeholder give way to a digest of what they all stand for. The worker has the true ids.
-    for row in first_hidden + len(prompt.head):
+    if len(placeholders):
+        row = len(prompt.head) + placeholders[0]
         picks = b"" if window.picks is None else window.picks.tobytes()
         content = digest(tokens[: row - row % STAMP + STAMP].tobytes(), pair.window.key, picks, handles)
         _stamp(tokens, row, bytes.fromhex(content))

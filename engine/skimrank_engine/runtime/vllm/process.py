@@ -14,7 +14,7 @@ from typing import Any
 from ...base import forks
 from ...errors import SkimrankError
 from ..scheduler import StoppedError
-from .messages import Failure, Parcel, Reply, Start
+from .messages import Failure, Parcel, Ready, Reply, Start
 
 _SECONDS_TO_EXIT = 30
 
@@ -40,18 +40,18 @@ class EngineProcess:
         try:
             with self._talking(SkimrankError, "vLLM did not start"):
                 self._connection.send(start)
-                self.loads_prefixes: bool = self._receive().loads_prefixes
+                self.ready: Ready = self._receive()
         except KeyboardInterrupt:
             self._end(0)
             raise
 
-    def submit(self, batch: Parcel) -> bool:
+    def submit(self, parcel: Parcel) -> bool:
         """False if the engine has been closed."""
         with self._talking(StoppedError, "vLLM stopped"):
             if self._connection.closed:
                 return False
-            self._connection.send(batch)
-            self._awaited.add(batch.number)
+            self._connection.send(parcel)
+            self._awaited.add(parcel.number)
         return True
 
     def reply(self, number: int) -> Reply:
@@ -61,7 +61,7 @@ class EngineProcess:
             return self._replies.pop(number)
 
     def close(self) -> None:
-        """Batches under way finish, and their replies are kept."""
+        """Parcels under way finish, and their replies are kept."""
         with suppress(StoppedError), self._talking(StoppedError, "vLLM stopped"):
             while self._awaited:
                 self._collect()
