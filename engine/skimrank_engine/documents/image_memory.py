@@ -1,10 +1,12 @@
 """What decoding an image takes, and how much of it one process holds at once."""
 
+import ctypes
 import math
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
@@ -16,6 +18,7 @@ _Tag = ExifTags.Base
 
 _BYTES_AT_ONCE = 256 << 20
 _NEGLIGIBLE_BYTES = 32 << 20  # so that a thumbnail neither waits for a poster nor displaces it
+_NARROW_MODES = {"1": 1, "L": 1, "P": 1, "I;16": 2, "I;16B": 2}  # Pillow gives any other four bytes a pixel
 _BYTES_PER_ROW = 8  # Pillow's pointer to it
 _BYTES_PER_COLUMN = 32  # the decoder's rows, and the copies of a strip, which is never less than a row
 
@@ -28,7 +31,7 @@ def decoding_bytes(image: Image.Image, data: bytes) -> int:
 
 def _bytes_per_pixel(image: Image.Image, data: bytes) -> float:
     bands = len(image.getbands())
-    stored = 1 if image.mode in ("1", "L", "P") else 2 if image.mode.startswith("I;16") else 4
+    stored = _NARROW_MODES.get(image.mode, 4)
     if image.format == "WEBP":
         return stored + 14  # the decoder's two canvases, a copy in bytes, and the planes of its transparency
     if image.format == "AVIF":
@@ -78,11 +81,13 @@ class _Budget:
             size = 0
         with self._changed:
             self._changed.wait_for(lambda: not size or not self._used or self._used + size <= _BYTES_AT_ONCE)
-            self._idle.pop(holder, None)
+            is_new = self._idle.pop(holder, None) is None
             self._used += size
             if size:
                 self._make_room()
         try:
+            if size and is_new:
+                _return_freed_memory()
             yield
         finally:
             with self._changed:
@@ -96,6 +101,17 @@ class _Budget:
             if self._used + sum(self._idle.values()) > _BYTES_AT_ONCE:
                 del self._idle[holder]
                 holder.release()
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, so each would otherwise hold an image's worth."""
+    with suppress(OSError, AttributeError):
+        _libc().malloc_trim(0)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL("libc.so.6")
 
 
 holding = _Budget().holding

@@ -69,16 +69,17 @@ class ImageFile:
 
     def __init__(self, data: bytes) -> None:
         self._data = data
+        self._measures: dict[int, tuple[int, int]] = {}
         self.release()
 
     def release(self) -> None:
-        self._image = open_image(self._data)
+        self._image: Image.Image | None = None  # even unread, a WebP holds two canvases
         self._decoded: dict[int, Image.Image] = {}  # a large frame as it was stored, any other as it is viewed
 
     def pages(self, check_limit: CheckLimit) -> Iterator[Page]:
         """A TIFF's frames, but for thumbnails and masks. Other formats' frames are animation or thumbnails."""
         with decoding():
-            first_has_profile = "icc_profile" in self._image.info
+            first_has_profile = "icc_profile" in self._turn_to(0).info
             for frame in self._page_frames(check_limit):
                 pixels, needed = self._measure(frame)
                 check_limit("pixels", pixels)
@@ -108,8 +109,11 @@ class ImageFile:
 
     def _measure(self, frame: int) -> tuple[int, int]:
         """Its pixels, and the bytes that decoding them takes."""
-        image = self._turn_to(frame)
-        return image.width * image.height, image_memory.decoding_bytes(image, self._data)
+        if frame not in self._measures:
+            image = self._turn_to(frame)
+            needed = image_memory.decoding_bytes(image, self._data)
+            self._measures[frame] = image.width * image.height, needed
+        return self._measures[frame]
 
     def _page(self, frame: int, first_has_profile: bool) -> Page:
         image = self._turn_to(frame)
@@ -126,8 +130,9 @@ class ImageFile:
         return self._decoded[frame]
 
     def _loaded(self, frame: int) -> Image.Image:
-        # Only a TIFF has more pages to give. Any other is opened anew, so that its raw pixels are not kept too.
-        image = self._turn_to(frame) if self._image.format == "TIFF" else open_image(self._data)
+        image = self._turn_to(frame)
+        if image.format != "TIFF":
+            self._image = None  # it has no more pages to give, and its raw pixels must not be kept too
         try:
             image.load()
         except OSError:
@@ -140,7 +145,7 @@ class ImageFile:
         return image
 
     def _page_frames(self, check_limit: CheckLimit) -> list[int]:
-        if not isinstance(image := self._image, TiffImagePlugin.TiffImageFile):
+        if not isinstance(image := self._turn_to(0), TiffImagePlugin.TiffImageFile):
             return [0]
         check_limit("pages", image.n_frames)
         frames = []
@@ -151,7 +156,8 @@ class ImageFile:
         return frames or list(range(image.n_frames))
 
     def _turn_to(self, frame: int) -> Image.Image:
-        if isinstance(image := self._image, TiffImagePlugin.TiffImageFile):
+        image = self._image = self._image or open_image(self._data)
+        if isinstance(image, TiffImagePlugin.TiffImageFile):
             image.seek(frame)
             # Pillow leaves an earlier frame's profile in place.
             if TiffImagePlugin.ICCPROFILE not in image.tag_v2:
