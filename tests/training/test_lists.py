@@ -11,7 +11,7 @@ from skimrank.training import Recipe, TrainingData
 from skimrank_engine.workflows.training.data import split_queries
 from skimrank_engine.workflows.training.documents import Pool
 from skimrank_engine.workflows.training.lists import Example, draw_lists
-from skimrank_engine.workflows.training.stages import Stage
+from skimrank_engine.workflows.training.stages import TrainingStage
 
 DOCUMENTS = {"a": "ferry fare island", "b": "ferry fare", "c": "ferry", "d": "owls", "e": "ferry fare island winter"}
 QUERY = "ferry fare island"
@@ -84,7 +84,7 @@ def test_a_query_asked_twice_falls_on_one_side(texts, seed):
 
 @given(st.integers(1, 30), st.integers(1, 9), st.integers(1, 3))
 def test_each_epoch_sees_every_query_once_at_a_rate_that_peaks(count, size, epochs):
-    stage = Stage("stage 1", list(range(count)), None, epochs, 0.5)
+    stage = TrainingStage("stage 1", list(range(count)), None, epochs, 0.5)
     steps = stage.batches(size, seed=0)
     seen = [example for batch in steps for example in batch]
     assert [sorted(seen[first : first + count]) for first in range(0, len(seen), count)] == [stage.examples] * epochs

@@ -21,7 +21,8 @@ def batches(items: Iterable[T], cost: Callable[[T], int], budget: int) -> Iterat
         price = cost(item)
         if batch and spent + price > budget:
             yield batch
-            batch, spent = [], 0
+            batch = []
+            spent = 0
         batch.append(item)
         spent += price
     if batch:

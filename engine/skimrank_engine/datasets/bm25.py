@@ -13,7 +13,8 @@ def bm25_run(
 
     logging.getLogger("bm25s").setLevel(logging.WARNING)
     options = {"stopwords": "en", "stemmer": Stemmer.Stemmer("english"), "return_ids": False, "show_progress": False}
-    ids, words = list(texts), bm25s.tokenize(list(texts.values()), **options)
+    ids = list(texts)
+    words = bm25s.tokenize(list(texts.values()), **options)
     if not any(words) or not queries:
         return {query: {} for query in queries}
     index = bm25s.BM25(k1=k1, b=b)

@@ -97,7 +97,8 @@ class DocumentFiles:
         return Located(self._prefix + _file_id(name), file_in(path, self._encoding), origin, printable(path))
 
     def _table(self, path: Path) -> Iterator[Located]:
-        place, stem = _place(path), numbered_stem(path)
+        place = _place(path)
+        stem = numbered_stem(path)
         for number, row in enumerate(self._columns.rows(path, self._encoding), 1):
             if number == 1 and (unread := [name for name, value in row.others.items() if isinstance(value, str)]):
                 self.unread_columns[path] = unread

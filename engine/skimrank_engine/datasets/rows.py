@@ -55,7 +55,8 @@ class DocumentColumns:
 
 def _refuse_doubt(row: tables.Row, is_first: bool) -> None:
     """Where the column that would be read is likely not the one that holds the text."""
-    fields, column = row.fields, row.names.get("text", "text")
+    fields = row.fields
+    column = row.names.get("text", "text")
     if is_first and tables.plain(column) != "text":
         if _is_file_name(text := row.text("text")):
             raise SkimrankError(

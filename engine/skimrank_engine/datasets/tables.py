@@ -159,7 +159,8 @@ def _find_header(file: TextFile, wanted: _Wanted) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines, 1):
         delimiter, header, found = as_header(line)
         # A title such as "Summary" may be a column's name too.
-        if found and sum(map(bool, header)) == 1 and any(len(as_header(later)[2]) > 1 for later in lines[number:][:3]):
+        is_lone_name = found and sum(map(bool, header)) == 1
+        if is_lone_name and any(len(as_header(later)[2]) > 1 for later in lines[number:][:3]):
             continue
         # Under a header with unknown names, a row may hold the word "text". A title is narrower than the header.
         above = [sum(map(bool, map(str.strip, earlier.split(delimiter)))) for earlier in lines[: number - 1]]
@@ -167,7 +168,8 @@ def _find_header(file: TextFile, wanted: _Wanted) -> tuple[int, str, list[str]]:
             return number, delimiter, header
         # MS MARCO's files have no header. A digit in the first field tells them from a header with unknown names.
         cells = line.strip().split("\t")
-        if len(cells) == len(positional) and re.search(r"\d", cells[0]) and not "".join(lines[: number - 1]).strip():
+        is_first_line = not "".join(lines[: number - 1]).strip()
+        if is_first_line and len(cells) == len(positional) and re.search(r"\d", cells[0]):
             return 0, "\t", [columns[field][0] for field in positional]
     first = next((line for line in lines if line.strip()), "")
     raise wanted.not_among(max((split_line(first, delimiter) for delimiter in delimiters), key=len), file)

@@ -19,16 +19,17 @@ _DESCENT = 0.21
 def draw_text(text: str, size: Size, page_format: PageFormat) -> Image.Image:
     width, height = size
     ink = np.zeros((height, width), np.uint8)
-    typeset = list(lines(text, page_format.font_pixels, width))
+    font_pixels = page_format.font_pixels
+    typeset = list(lines(text, font_pixels, width))
     directions = [_direction(run.text) for line in typeset for run in line.runs]
     right_to_left = directions.count("R") > directions.count("L")
-    baseline = round((page_format.line_height + page_format.font_pixels) / 2 - _DESCENT * page_format.font_pixels)
+    baseline = round((page_format.line_height + font_pixels) / 2 - _DESCENT * font_pixels)
     for line in typeset:
         x = width - sum(run.width for run in line.runs) if right_to_left else 0.0
         ordered = _visual_order(line.runs, right_to_left) if "R" in directions else [(run, False) for run in line.runs]
         for run, backwards in ordered:
             if run.text != " ":
-                bitmap, left, top = _rasterise(run, page_format.font_pixels, backwards)
+                bitmap, left, top = _rasterise(run, font_pixels, backwards)
                 _paste(ink, bitmap, round(x) + left, baseline + top)
             x += run.width
         baseline += page_format.line_height
@@ -37,8 +38,10 @@ def draw_text(text: str, size: Size, page_format: PageFormat) -> Image.Image:
 
 def _paste(ink: NDArray[np.uint8], bitmap: NDArray[np.uint8], x: int, y: int) -> None:
     # With no margins, an accent on the first line or a tail on the last would be cut off, so the word moves instead.
-    (rows, columns), (height, width) = bitmap.shape, ink.shape
-    x, y = max(min(x, width - columns), 0), max(min(y, height - rows), 0)
+    rows, columns = bitmap.shape
+    height, width = ink.shape
+    x = max(min(x, width - columns), 0)
+    y = max(min(y, height - rows), 0)
     target = ink[y : y + rows, x : x + columns]
     np.maximum(target, bitmap[: target.shape[0], : target.shape[1]], out=target)
 
@@ -65,7 +68,8 @@ def _direction(text: str) -> str:
 def _visual_order(runs: list[Run], right_to_left: bool) -> list[tuple[Run, bool]]:
     """Unicode's bidirectional rules over whole runs; the shaper applies them inside each. Pairs are (run, is RTL)."""
     base = "R" if right_to_left else "L"
-    kinds, letter = [], base
+    kinds = []
+    letter = base
     for run in runs:
         kind = _direction(run.text)
         letter = kind if kind in ("L", "R") else letter

@@ -84,7 +84,8 @@ class PageFormat:
 
     def _fit_cells(self, width: float, height: float) -> Size:
         """The rule of qwen-vl-utils, carried on past the aspect ratio of 200 at which it gives up."""
-        cell, sides = self.cell, (width, height)
+        cell = self.cell
+        sides = (width, height)
         cells = [max(round(side / cell), 1) for side in sides]
         if math.prod(cells) * cell**2 > self.max_pixels or width * height > 2 * self.max_pixels:
             shrink = math.sqrt(width * height / self.max_pixels)

@@ -184,7 +184,8 @@ def rasterise(key: str, data: bytes | None, views: Sequence[tuple[int, View]]) -
 def _absent_fonts(page: Any) -> set[str]:
     from pypdfium2 import raw
 
-    names, buffer = set(), ctypes.create_string_buffer(256)
+    names = set()
+    buffer = ctypes.create_string_buffer(256)
     for text in page.get_objects([raw.FPDF_PAGEOBJ_TEXT]):
         font = raw.FPDFTextObj_GetFont(text)
         if raw.FPDFFont_GetIsEmbedded(font):

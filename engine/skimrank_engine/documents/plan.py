@@ -131,10 +131,12 @@ def _image_sections(index: int, data: bytes, page_format: PageFormat, limits: Li
 def _add_text(
     plan: Plan, loose: PlannedSection, source: Source, page_format: PageFormat, text_as: TextAs, limits: Limits
 ) -> None:
-    text, plan.text_as = joined_text(source), text_as
+    text = joined_text(source)
+    plan.text_as = text_as
     if text_as == "pixels" and (letters := script_without_font(text)):
         plan.warnings.append(f"no installed font can draw {_codes(letters)}, so the text went in as tokens")
-        plan.text_as, plan.uses_installed_fonts = "tokens", True
+        plan.text_as = "tokens"
+        plan.uses_installed_fonts = True
     if plan.text_as == "pixels":
         loose.sheets += _text_sheets(plan, text, page_format, limits)
     else:

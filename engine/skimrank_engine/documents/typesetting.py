@@ -54,7 +54,8 @@ def lines(text: str, pixels: float, width: int) -> Iterator[Line]:
             yield Line(start, position, runs)
             runs = []
         if not runs:
-            start, used = match.start(2), 0.0
+            start = match.start(2)
+            used = 0.0
             if word_width > width:
                 word = _fitting_start(word, pixels, width)
                 shaped, word_width = _shape(word, pixels)
@@ -86,7 +87,8 @@ def script_without_font(text: str) -> str:
 
 def _fitting_start(word: str, pixels: float, width: int) -> str:
     clusters = _CLUSTER.findall(word)
-    used, count = 0.0, 0
+    used = 0.0
+    count = 0
     while count < len(clusters) and (used := used + _shape(clusters[count], pixels)[1]) <= width:
         count += 1
     # Kerning and joining can make the whole wider than its clusters.

@@ -44,7 +44,8 @@ class Adapter:
                 raise SkimrankError(f"{self.files.name}: made for another model; it does not fit {name}")
 
     def scale(self, name: str) -> float:
-        module, rank = name.removesuffix(".weight"), len(self.factors[name]["A"])
+        module = name.removesuffix(".weight")
+        rank = len(self.factors[name]["A"])
         patterns: dict[str, Any] = self._config.get("alpha_pattern") or {}
         matching = (alpha for pattern, alpha in patterns.items() if re.fullmatch(rf"(.*\.)?({pattern})", module))
         alpha = float(next(matching, self._config["lora_alpha"]))

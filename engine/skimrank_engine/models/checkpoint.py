@@ -26,7 +26,8 @@ class Checkpoint:
                 name = re.sub(pattern, replacement, name)
             return name
 
-        self.files, self._device = files, device
+        self.files = files
+        self._device = device
         self.adapter = adapter = Adapter(adapter_files, rename) if adapter_files else None
         self._readers: dict[str, Callable[[], Tensor]] = {}
         self.shapes: dict[str, list[int]] = {}

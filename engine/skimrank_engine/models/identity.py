@@ -55,11 +55,15 @@ class Identity:
         """A readout survives a change of dtype, whose rounding is far below its own error."""
         products = self._numerics.products
         return {
-            "model or adapter": digest(self.decoder_weights, self.vision_weights),
+            "model or adapter": self.weights,
             "precision": "16 or 32 bits" if products == "plain" else products,
             "prompt": digest(self._prompter.style.frames, self._profile.order),
             "text_as or render setting": self.layouts,
         }
+
+    @cached_property
+    def weights(self) -> str:
+        return digest(self.decoder_weights, self.vision_weights)
 
     @cached_property
     def vision_weights(self) -> str:

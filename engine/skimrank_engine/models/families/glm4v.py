@@ -13,7 +13,8 @@ _PROMPT = yes_no_prompt("[gMASK]<sop><|user|>\n", "<|assistant|>\n<think></think
 
 def describe(config: dict[str, Any], preprocessor: dict[str, Any]) -> Description:
     base = qwen2_5_vl.describe(config, preprocessor)
-    rope, dim = rope_parameters(config | config.get("text_config", {})), base.decoder.head_dim
+    rope = rope_parameters(config | config.get("text_config", {}))
+    dim = base.decoder.head_dim
     # Adjacent dimensions pair up, and only the first few pairs turn: the rest get a frequency of zero.
     turning = int(dim * rope.get("partial_rotary_factor", 1)) // 2
     still = (0,) * (dim // 2 - turning)

@@ -22,11 +22,14 @@ _TOWER = "transformers.models.qwen2_5_vl.modeling_qwen2_5_vl.Qwen2_5_VisionTrans
 
 def describe(config: dict[str, Any], preprocessor: dict[str, Any]) -> Description:
     # The published configurations hold the decoder's fields at the top level.
-    text, vision = config | config.get("text_config", {}), config["vision_config"]
+    text = config | config.get("text_config", {})
+    vision = config["vision_config"]
     if text.get("use_sliding_window"):
         raise SkimrankError("sliding-window attention is not supported")
-    shape, rope = DecoderShape.from_config(text), rope_parameters(text)
-    patch, merge = vision["patch_size"], vision["spatial_merge_size"]
+    shape = DecoderShape.from_config(text)
+    rope = rope_parameters(text)
+    patch = vision["patch_size"]
+    merge = vision["spatial_merge_size"]
     cell = patch * merge
     return Description(
         decoder=shape,

@@ -53,8 +53,10 @@ _VISION_NAMES = VisionNames(
 
 
 def describe(config: dict[str, Any], preprocessor: dict[str, Any]) -> Description:
-    text, vision = config["text_config"], config["vision_config"]
-    shape, rope = DecoderShape.from_config(text), rope_parameters(text)
+    text = config["text_config"]
+    vision = config["vision_config"]
+    shape = DecoderShape.from_config(text)
+    rope = rope_parameters(text)
     # Interleaved M-RoPE: frequencies take turns among the axes until an axis has had its share.
     axes = tuple(j % 3 if j < 3 * rope["mrope_section"][j % 3] else 0 for j in range(shape.head_dim // 2))
     taps = [(vision["depth"] - 1, "merger")]
@@ -63,7 +65,8 @@ def describe(config: dict[str, Any], preprocessor: dict[str, Any]) -> Descriptio
         Merger(block, f"model.visual.{name}.norm", tuple(f"model.visual.{name}.linear_fc{n}" for n in (1, 2)), True)
         for block, name in taps
     )
-    patch, merge = vision["patch_size"], vision["spatial_merge_size"]
+    patch = vision["patch_size"]
+    merge = vision["spatial_merge_size"]
     mean, std = pixel_statistics(preprocessor)
     return Description(
         decoder=shape,

@@ -32,16 +32,22 @@ _VISION_NAMES = VisionNames(
 
 
 def describe(config: dict[str, Any], preprocessor: dict[str, Any]) -> Description:
-    text, vision = config["text_config"], config["vision_config"]
+    text = config["text_config"]
+    vision = config["vision_config"]
     if text["model_type"] != "llama":
         raise SkimrankError(f"unsupported decoder {text['model_type']!r}")
     shape = DecoderShape.from_config(text)
-    depth, patch, tile = vision["num_hidden_layers"], vision["patch_size"], vision["image_size"]
-    merge, pairs = config["scale_factor"], shape.head_dim // 2
+    depth = vision["num_hidden_layers"]
+    patch = vision["patch_size"]
+    tile = vision["image_size"]
+    merge = config["scale_factor"]
+    pairs = shape.head_dim // 2
     merger = Merger(
         depth - 1, "model.vision_model.post_layernorm", ("model.connector.modality_projection.proj",), False
     )
-    heads, eps, (mean, std) = vision["num_attention_heads"], vision["layer_norm_eps"], pixel_statistics(preprocessor)
+    heads = vision["num_attention_heads"]
+    eps = vision["layer_norm_eps"]
+    mean, std = pixel_statistics(preprocessor)
     return Description(
         decoder=shape,
         decoder_prefix="model.text_model",

@@ -99,14 +99,17 @@ class CalibrationError(SkimrankError):
 
 class Calibrator:
     def __init__(self, pipeline: Pipeline, search: Search, instruction: str | None) -> None:
-        self._pipeline, self._search, self._shape = pipeline, search, pipeline.model.description.decoder
+        self._pipeline = pipeline
+        self._search = search
+        self._shape = pipeline.model.description.decoder
         check_range("depth", search.depth, 1, self._shape.layers)
         self._fitted_on = pipeline.readouts.fitted_on(instruction)
         self._instruction = self._fitted_on["instruction"]
         self._on_prefixes = pipeline.router.trial(FastSetting("document-first", 1, 1.0), self._instruction)
 
     def run(self, lists: Sequence[RankedList]) -> Calibration:
-        pipeline, search = self._pipeline, self._search
+        pipeline = self._pipeline
+        search = self._search
         samples = [self.sample(ranked) for ranked in lists]
         design = design_of(samples)
         pairs = sum(len(sample.windows) for sample in samples)
@@ -142,7 +145,10 @@ class Calibrator:
 
     def _fit_all(self, samples: Sequence[Sample], targets: States, design: Design) -> dict[Trial, Fit]:
         """Every setting, cheapest first."""
-        pipeline, search, passes, fitted = self._pipeline, self._search, self._passes(samples), {}
+        pipeline = self._pipeline
+        search = self._search
+        passes = self._passes(samples)
+        fitted = {}
         with progress_bar("calibrating", len(targets) * len(passes), "pairs", pipeline.settings.progress) as bar:
             for deepest in passes:
                 route = pipeline.router.trial(deepest, self._instruction)
@@ -170,7 +176,8 @@ class Calibrator:
     def _passes(self, samples: Sequence[Sample]) -> list[FastSetting]:
         search = self._search
         visual = any(window.sheets for sample in samples for window in sample.windows)
-        fractions = [search.keep] if search.keep else KEPT_FRACTIONS if visual else [1.0]
+        usual = KEPT_FRACTIONS if visual else [1.0]
+        fractions = [search.keep] if search.keep else usual
         orders = [search.order] if search.order else _ORDERS
         return [
             FastSetting(order, search.depth or self._shape.layers, keep, search.pattern)
@@ -180,7 +187,8 @@ class Calibrator:
 
     def _unit_costs(self, samples: Sequence[Sample], route: Route, setting: FastSetting) -> tuple[float, float]:
         """One layer's FLOPs over all of `exact`'s; and the mean bytes of a document, for one layer if a prefix."""
-        pipeline, shape = self._pipeline, self._shape
+        pipeline = self._pipeline
+        shape = self._shape
         exact_route = pipeline.router.whole(self._instruction)
         exact = flops = size = 0.0
         for sample in samples:

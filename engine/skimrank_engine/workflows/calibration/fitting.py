@@ -21,7 +21,8 @@ class Fit(NamedTuple):
 def fit_readout(states: States, blanks: States, targets: States, design: Design, pool_mean: bool) -> Fit:
     """states: [rows, 2, hidden]; blanks: [queries, 2, hidden], with no document; targets: [rows]."""
     used = 2 if pool_mean else 1
-    rows, blank_rows = (np.asarray(array[:, :used], np.float64).reshape(len(array), -1) for array in (states, blanks))
+    rows = np.asarray(states[:, :used], np.float64).reshape(len(states), -1)
+    blank_rows = np.asarray(blanks[:, :used], np.float64).reshape(len(blanks), -1)
     ridge = fit_ridge(rows, targets, design)
     wanted = design.split(targets.astype(np.float64))
     # Each query's margins with no offset, and its margin with no document, by the weights that never saw it.
@@ -32,7 +33,10 @@ def fit_readout(states: States, blanks: States, targets: States, design: Design,
     # The margin with no document shows how the query alone moves the states, which is most of the gap.
     terms = np.column_stack([np.ones_like(blank), blank])
     offset, blank_weight = np.linalg.lstsq(terms, gaps)[0]
-    shifts = [row @ np.linalg.lstsq(np.delete(terms, q, 0), np.delete(gaps, q))[0] for q, row in enumerate(terms)]
+    shifts = []
+    for query, row in enumerate(terms):
+        from_others = np.linalg.lstsq(np.delete(terms, query, 0), np.delete(gaps, query))[0]
+        shifts.append(row @ from_others)
     held_out = [margin + shift for margin, shift in zip(margins, shifts, strict=True)]
     weights = np.zeros(states.shape[1:])
     weights[:used] = ridge.weights.reshape(used, -1)

@@ -15,7 +15,9 @@ from ...settings import check_range
 
 LEAST_QUERIES = 4
 # BM25 runs over a sample of a large store, and over the start of each document, so that its memory is bounded.
-_MOST_DOCUMENTS, _MOST_CHARACTERS, _MOST_PDF_PAGES = 20_000, 20_000, 4
+_MOST_DOCUMENTS = 20_000
+_MOST_CHARACTERS = 20_000
+_MOST_PDF_PAGES = 4
 _PSEUDO_QUERY_WORDS = (5, 12)
 
 
@@ -50,7 +52,8 @@ def gather_lists(
         queries = drawn_queries(list(texts.values()), most_queries, chance)
     named = queries if isinstance(queries, Mapping) else {str(n): query for n, query in enumerate(queries, 1)}
     # A repeated query would be held out and fitted on at once.
-    usable = list({query: id_ for id_, query in named.items() if run is None or len(run.get(id_, ())) > 1}.values())
+    distinct = {query: id_ for id_, query in named.items() if run is None or len(run.get(id_, ())) > 1}
+    usable = list(distinct.values())
     if len(usable) < LEAST_QUERIES:
         raise SkimrankError(
             f"calibration needs {LEAST_QUERIES} distinct queries with two or more candidates; got {len(usable)}"
@@ -89,7 +92,8 @@ def drawn_queries(texts: Sequence[str], count: int, chance: random.Random) -> li
         raise SkimrankError("no indexed document has text to draw queries from; give calibration some queries")
     queries = []
     for _ in range(count):
-        words, length = chance.choice(texts).split(), chance.randint(*_PSEUDO_QUERY_WORDS)
+        words = chance.choice(texts).split()
+        length = chance.randint(*_PSEUDO_QUERY_WORDS)
         first = chance.randrange(max(len(words) - length, 0) + 1)
         # In a script with no spaces, a word is a whole paragraph.
         queries.append(" ".join(words[first : first + length])[: 8 * length])

@@ -43,7 +43,8 @@ class Design:
         return np.asarray(values - (self.sums(values)[self._query].T * self._share).T)
 
     def _groups(self, labels: Iterable[Hashable]) -> list["_Groups"]:
-        members, by_size = defaultdict(list), defaultdict(list)
+        members = defaultdict(list)
+        by_size = defaultdict(list)
         for row, label in enumerate(labels):
             members[label].append(row)
         for group in members.values():
@@ -76,15 +77,18 @@ def fit_ridge(states: ArrayLike, targets: ArrayLike, design: Design) -> Ridge:
     λ has the least squared error on held-out queries or on held-out documents, whichever is worse. Queries alone are
     too kind where lists share documents, because a small λ learns each document by heart.
     """
-    states, targets = design.centred(states), design.centred(targets)
+    states = design.centred(states)
+    targets = design.centred(targets)
     rows, features = states.shape
     # Either Gram matrix gives H's left singular vectors; the smaller is cheaper.
     gram = states.T @ states if features < rows else states @ states.T
     energies, vectors = scipy.linalg.eigh(gram, driver="evd", check_finite=False)
     alive = energies > energies[-1] * 1e-12
-    energies, vectors = energies[alive], vectors[:, alive]
+    energies = energies[alive]
+    vectors = vectors[:, alive]
     left = states @ (vectors / np.sqrt(energies)) if features < rows else vectors  # [rows, rank]
-    penalties, projected = PENALTIES * energies.sum() / features, left.T @ targets
+    penalties = PENALTIES * energies.sum() / features
+    projected = left.T @ targets
     shrinkage = energies / (energies + penalties[:, None])  # [penalties, rank]
     residuals = targets - (shrinkage * projected) @ left.T  # [penalties, rows]
 

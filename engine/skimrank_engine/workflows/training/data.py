@@ -34,7 +34,8 @@ def relevant(qrels: Run | None, query: str) -> list[str]:
 
 def split_queries(data: TrainingData, recipe: Recipe) -> tuple[dict[str, str], dict[str, str]]:
     """The training queries and the held-out ones, each by id."""
-    chance, training = random.Random(recipe.seed), _judged(data.queries, data.qrels, "the training qrels")
+    chance = random.Random(recipe.seed)
+    training = _judged(data.queries, data.qrels, "the training qrels")
     if data.eval_queries is not None:
         held = _judged(data.eval_queries, data.eval_qrels or data.qrels, "the evaluation qrels")
     elif data.eval_qrels is not None:

@@ -29,7 +29,8 @@ class Pool:
 
     def store(self, pipeline: Pipeline, ids: Collection[str]) -> None:
         """Encodes what the store lacks. Unlike indexing, it never replaces a document."""
-        held, wanted = pipeline.store.catalogue.sources_of(list(ids)), set(ids)
+        held = pipeline.store.catalogue.sources_of(list(ids))
+        wanted = set(ids)
 
         def chosen() -> Iterator[tuple[str, Document]]:
             return (item for item in self._documents if item[0] in wanted)

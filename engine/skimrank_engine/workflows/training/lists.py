@@ -31,7 +31,9 @@ class Lists:
 
 def draw_lists(data: TrainingData, recipe: Recipe, pool: Pool, eval_pool: Pool) -> Lists:
     training, held = split_queries(data, recipe)
-    qrels, scores, size = data.qrels, data.teacher_scores, recipe.negatives + 1
+    qrels = data.qrels
+    scores = data.teacher_scores
+    size = recipe.negatives + 1
     contrasts = bool(qrels and recipe.stage2_epochs)
     if not contrasts and not recipe.stage1_epochs:
         raise SkimrankError("stage 2 needs qrels, and stage 1 is turned off")
@@ -43,9 +45,12 @@ def draw_lists(data: TrainingData, recipe: Recipe, pool: Pool, eval_pool: Pool) 
         if eval_pool is pool:
             run = eval_run = pool.search(training | held, max(depth, recipe.eval_candidates))
         else:
-            run, eval_run = pool.search(training, depth), eval_pool.search(held, recipe.eval_candidates)
+            run = pool.search(training, depth)
+            eval_run = eval_pool.search(held, recipe.eval_candidates)
 
-    chance, mined, given = random.Random(recipe.seed), {}, {}
+    chance = random.Random(recipe.seed)
+    mined = {}
+    given = {}
     for id_ in training:
         positives = relevant(qrels, id_)
         first = chance.sample(positives, min(len(positives), 1))

@@ -14,7 +14,9 @@ from ...errors import SkimrankError, blame
 from .chart import plot_training
 from .report import Report
 
-CHECKPOINT, REPORT, CHART = "checkpoint.pt", "training.json", "training.png"
+CHECKPOINT = "checkpoint.pt"
+REPORT = "training.json"
+CHART = "training.png"
 _UNFINISHED = "checkpoint.partial"
 
 

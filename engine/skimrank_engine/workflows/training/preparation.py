@@ -28,17 +28,22 @@ def prepare(pipeline: Pipeline, team: Team, data: TrainingData, recipe: Recipe) 
     pool = Pool(data.documents, pipeline.corpus.limits)
     eval_pool = pool if data.eval_documents is None else Pool(data.eval_documents, pipeline.corpus.limits)
     lists = draw_lists(data, recipe, pool, eval_pool)
-    training, held = lists.distilled + lists.contrasted, lists.held_out
+    training = lists.distilled + lists.contrasted
+    held = lists.held_out
     for id_, query in {example.id: example.query for example in training + held}.items():
         with blame(f"query {id_!r}", SkimrankError):
             pipeline.router.whole(recipe.instruction).prompt(query)
     name = recipe.teacher if data.teacher_scores is None and lists.distilled else None
     teacher = None if name is None else Teacher(name, pipeline, recipe.teacher_batch)
 
-    for source, examples in [(pool, training + held)] if eval_pool is pool else [(pool, training), (eval_pool, held)]:
+    by_pool = [(pool, training + held)] if eval_pool is pool else [(pool, training), (eval_pool, held)]
+    for source, examples in by_pool:
         source.store(pipeline, team.share(document_ids(examples)))
         team.wait()
-    targets = team.merged(teacher.scores(team.share(lists.distilled + held))) if teacher else data.teacher_scores or {}
+    targets = data.teacher_scores or {}
+    if teacher:
+        own_share = team.share(lists.distilled + held)
+        targets = team.merged(teacher.scores(own_share))
 
     baselines: dict[str, Run] = {
         "BM25" if data.run is None else "run": {e.id: {id_: -n for n, id_ in enumerate(e.documents)} for e in held}

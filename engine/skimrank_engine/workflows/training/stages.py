@@ -15,7 +15,7 @@ _WARM_UP_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Stage:
+class TrainingStage:
     name: str
     examples: list[Example]
     loss: Callable[[Tensor, Example], Tensor]  # from the logits of the example's documents
@@ -24,7 +24,8 @@ class Stage:
 
     def batches(self, size: int, seed: int) -> list[list[Example]]:
         """They depend on nothing but the arguments, so a resumed run and every process see the same ones."""
-        count, shuffled = math.ceil(self.epochs * len(self.examples)), self._shuffled(seed)
+        count = math.ceil(self.epochs * len(self.examples))
+        shuffled = self._shuffled(seed)
         return [[next(shuffled) for _ in range(min(size, count - first))] for first in range(0, count, size)]
 
     def rate(self, step: int, steps: int) -> float:
@@ -38,15 +39,16 @@ class Stage:
             yield from chance.sample(self.examples, len(self.examples))
 
 
-def plan_stages(lists: Lists, targets: Run, recipe: Recipe) -> list[Stage]:
+def plan_stages(lists: Lists, targets: Run, recipe: Recipe) -> list[TrainingStage]:
     def squared_error(logits: Tensor, example: Example) -> Tensor:
-        return (logits - logits.new_tensor([targets[example.id][id_] for id_ in example.documents])).square().mean()
+        wanted = logits.new_tensor([targets[example.id][id_] for id_ in example.documents])
+        return (logits - wanted).square().mean()
 
     def cross_entropy(logits: Tensor, _: Example) -> Tensor:
         return -(logits / recipe.temperature).log_softmax(0)[0]
 
     stages = [
-        Stage("stage 1", lists.distilled, squared_error, recipe.stage1_epochs, recipe.stage1_learning_rate),
-        Stage("stage 2", lists.contrasted, cross_entropy, recipe.stage2_epochs, recipe.stage2_learning_rate),
+        TrainingStage("stage 1", lists.distilled, squared_error, recipe.stage1_epochs, recipe.stage1_learning_rate),
+        TrainingStage("stage 2", lists.contrasted, cross_entropy, recipe.stage2_epochs, recipe.stage2_learning_rate),
     ]
     return [stage for stage in stages if stage.examples]

@@ -35,7 +35,8 @@ class Student:
         self._pipeline = pipeline
         self._route = pipeline.router.whole(recipe.instruction)
         model = pipeline.model
-        placement, prefix = model.placement, model.description.decoder_prefix
+        placement = model.placement
+        prefix = model.description.decoder_prefix
         whole = AutoModelForImageTextToText.from_pretrained(model.profile.files.folder, dtype=placement.dtype)
         whole.name_or_path = whole.config.name_or_path = model.profile.files.name  # what the adapter calls its base
         yes, no = whole.get_output_embeddings().weight.detach()[[model.prompter.yes, model.prompter.no]].float()
@@ -95,13 +96,16 @@ class Student:
     def _run(self, pairs: Sequence[Pair]) -> Tensor:
         lengths = np.array([len(pair.prompt.head) + len(pair.window.ids) + len(pair.prompt.tail) for pair in pairs])
         order = np.argsort(lengths, kind="stable")
-        groups = np.split(order, np.flatnonzero(lengths[order][1:] > _LENGTH_STEP * lengths[order][:-1]) + 1)
+        rising = lengths[order]
+        jumps = np.flatnonzero(rising[1:] > _LENGTH_STEP * rising[:-1]) + 1
+        groups = np.split(order, jumps)
         margins = torch.cat([self._forward([pairs[index] for index in group]) for group in groups])
         return margins[np.argsort(order).tolist()]
 
     def _forward(self, pairs: Sequence[Pair]) -> Tensor:
         model = self._pipeline.model
-        placement, batch = model.placement, pack(model, self._pipeline.tiers, pairs, depth=0).batch
+        placement = model.placement
+        batch = pack(model, self._pipeline.tiers, pairs, depth=0).batch
         # Unpacked to [pairs, longest]: the shared head, the pair's own rows, then its last row repeated. Attention is
         # causal, so that padding needs no mask.
         start, length, head_start, head_length = batch.sequences.spans[-len(pairs) :].T[..., None]

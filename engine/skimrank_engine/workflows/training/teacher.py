@@ -28,7 +28,9 @@ _SAVED_AS = "config_sentence_transformers.json"
 
 class Teacher:
     def __init__(self, name: str, pipeline: Pipeline, batch: int) -> None:
-        self._name, self._pipeline, self._batch = name, pipeline, batch
+        self._name = name
+        self._pipeline = pipeline
+        self._batch = batch
         with blame("teacher", SkimrankError):
             files = Files(name)
             _check_has_head(files)
@@ -42,7 +44,8 @@ class Teacher:
         store = self._pipeline.store
         assert store.folder
         scores: dict[str, dict[str, float]] = {example.id: {} for example in examples}
-        path, missing = store.folder / CACHE, []
+        path = store.folder / CACHE
+        missing = []
         with blame(path, sqlite3.Error), closing(sqlite3.connect(path, _BUSY_SECONDS)) as cache:
             cache.execute("CREATE TABLE IF NOT EXISTS scores (key TEXT PRIMARY KEY, score REAL) WITHOUT ROWID")
             for example in examples:

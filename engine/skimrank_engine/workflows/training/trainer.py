@@ -24,7 +24,7 @@ from .output import Output, Saved
 from .preparation import Prepared, document_ids, prepare
 from .recipe import Recipe
 from .report import BEFORE, MEASURE, Report
-from .stages import Stage, plan_stages
+from .stages import TrainingStage, plan_stages
 from .student import Student, recorded_settings
 from .team import Team
 
@@ -38,7 +38,8 @@ def train_adapter(settings: Settings, limits: Limits, data: TrainingData, recipe
         raise SkimrankError("training starts from the base model, and takes no adapter, readout, fp8 or backend")
     if settings.dtype == "float16":
         raise SkimrankError("gradients underflow in float16; train in bfloat16 or float32")
-    team, host_bytes = Team(settings.device), settings.host_cache_bytes
+    team = Team(settings.device)
+    host_bytes = settings.host_cache_bytes
     settings = replace(
         settings,
         device=team.device,
@@ -59,8 +60,12 @@ def train_adapter(settings: Settings, limits: Limits, data: TrainingData, recipe
 
 class Trainer:
     def __init__(self, pipeline: Pipeline, team: Team, prepared: Prepared, recipe: Recipe, output: Output) -> None:
-        self._team, self._prepared, self._recipe, self._output = team, prepared, recipe, output
-        self._progress, self._plan = pipeline.settings.progress, _plan(pipeline, prepared, recipe)
+        self._team = team
+        self._prepared = prepared
+        self._recipe = recipe
+        self._output = output
+        self._progress = pipeline.settings.progress
+        self._plan = _plan(pipeline, prepared, recipe)
         self._stages = plan_stages(prepared.lists, prepared.targets, recipe)
         saved = output.resume(self._plan)
         self._student = Student(pipeline, recipe)
@@ -90,7 +95,7 @@ class Trainer:
         self._team.wait()
         return self._report
 
-    def _train(self, stage: Stage) -> None:
+    def _train(self, stage: TrainingStage) -> None:
         optimizer = torch.optim.AdamW(self._student.weights, weight_decay=0, fused=True)
         if self._resumed_optimizer:
             optimizer.load_state_dict(self._resumed_optimizer)
@@ -112,14 +117,15 @@ class Trainer:
                 bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
                 bar.update()
 
-    def _backward(self, stage: Stage, batch: list[Example]) -> float:
+    def _backward(self, stage: TrainingStage, batch: list[Example]) -> float:
         """Leaves the whole batch's gradient in every process, however it was divided, and returns its loss."""
         gradients = [torch.zeros_like(weight) for weight in self._student.weights]
         for weight, gradient in zip(self._student.weights, gradients, strict=True):
             weight.grad = gradient
         total = gradients[0].new_zeros(())
         for examples in batches(self._team.share(batch), lambda _: 1, self._recipe.micro_batch):
-            loss = torch.stack(list(map(stage.loss, self._student.logits(examples), examples))).sum() / len(batch)
+            losses = list(map(stage.loss, self._student.logits(examples), examples))
+            loss = torch.stack(losses).sum() / len(batch)
             loss.backward()
             total += loss.detach()
         self._team.add_up([total, *gradients])
@@ -127,7 +133,8 @@ class Trainer:
 
     def _evaluate(self, name: str) -> None:
         held = self._prepared.lists.held_out
-        own, run = self._team.share(held), {}
+        own = self._team.share(held)
+        run = {}
         with progress_bar("evaluating", len(own), "queries", self._progress) as bar:
             for example in own:
                 scores = self._student.scores(example)
@@ -151,16 +158,18 @@ class Trainer:
 
 def _plan(pipeline: Pipeline, prepared: Prepared, recipe: Recipe) -> dict[str, Any]:
     """All that the result depends on. A checkpoint is resumed only under the same."""
-    lists, model = prepared.lists, pipeline.model
+    lists = prepared.lists
+    model = pipeline.model
     sources = pipeline.store.sources_of(document_ids(lists.distilled + lists.contrasted + lists.held_out))
     targets = [[prepared.targets[example.id][id_] for id_ in example.documents] for example in lists.distilled]
+    qrels = {id_: dict(own) for id_, own in prepared.qrels.items()}
     return {
-        "model": digest(model.identity.decoder_weights, model.identity.vision_weights),
+        "model": model.identity.weights,
         "dtype": model.placement.dtype_name,
         "max_length": pipeline.settings.max_length,
         "visual_tokens": pipeline.settings.visual_tokens,
         **recorded_settings(pipeline),
         **recipe.decisive,
         "teacher": prepared.teacher,
-        "data": digest(vars(lists), sources, targets, {id_: dict(own) for id_, own in prepared.qrels.items()}),
+        "data": digest(vars(lists), sources, targets, qrels),
     }
