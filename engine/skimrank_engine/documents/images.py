@@ -1,6 +1,7 @@
 """Image files: opening them, finding their pages, and making one of a caller's image."""
 
 import io
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -135,10 +136,11 @@ class ImageFile:
             self._image = None  # it has no more pages to give, and its raw pixels must not be kept too
         try:
             image.load()
-        except OSError:
+        except OSError as error:
             # After a failure Pillow may call the frame loaded.
             self.release()
             image.close()
+            traceback.clear_frames(error.__traceback__)  # they hold the decoder, and it holds the pixels
             if image.format == "JPEG" and (whole := jpeg.without_end_marker(self._data)):
                 return whole
             raise
