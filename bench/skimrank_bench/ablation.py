@@ -12,7 +12,7 @@ import numpy as np
 import typer
 from numpy.typing import ArrayLike
 
-from skimrank import DocumentFiles, Reranker, read_qrels, read_queries
+from skimrank import DocumentFiles, read_qrels, read_queries
 from skimrank_engine.datasets import metrics
 from skimrank_engine.datasets.bm25 import bm25_run
 from skimrank_engine.datasets.trec import Run
@@ -25,6 +25,8 @@ from skimrank_engine.workflows.calibration.fitting import fit_readout
 from skimrank_engine.workflows.calibration.lists import drawn_queries
 from skimrank_engine.workflows.calibration.ridge import fit_ridge
 from skimrank_engine.workflows.calibration.states import Sample, States, design_of, route_states
+
+from .local import Reranker
 
 CANDIDATES, RESCORE = 8, 3
 DEPTHS = (8, 12, 15, 18, 20)

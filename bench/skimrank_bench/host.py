@@ -16,7 +16,6 @@ from typing import Any
 import torch
 import typer
 
-from skimrank import Reranker
 from skimrank_engine.base.devices import choose_placement
 from skimrank_engine.base.streams import batches
 from skimrank_engine.models.patches import Pixels, joined
@@ -25,6 +24,7 @@ from skimrank_engine.scoring.readout import FastSetting
 from skimrank_engine.settings import Settings
 from skimrank_engine.store.entry import Entry
 
+from .local import Reranker
 from .random_model import random_text
 from .speed.checkpoints import random_checkpoint
 from .speed.plan import QUERY_TOKENS

@@ -16,7 +16,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from skimrank import Reranker
 from skimrank.server.app import create_app
 from skimrank.server.options import ServerOptions
 from skimrank.server.running import in_background
@@ -24,6 +23,7 @@ from skimrank_engine.base.devices import Placement, choose_placement
 from skimrank_engine.settings import Mode, Settings, check_range
 
 from .load_clients import Request, Timings, drive, drive_http
+from .local import Reranker
 from .machine import describe_machine
 from .random_model import SHAPES, random_model, random_text
 from .speed.checkpoints import random_checkpoint

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import typer
 
-from skimrank import DocumentFiles, Reranker
+from skimrank import DocumentFiles
 from skimrank_engine.scoring import fusion
 from skimrank_engine.settings import Mode
 
 from .ablation import Split, lists_about, read_judged
+from .local import Reranker
 
 _BASE: dict[str, Any] = {"dtype": "bfloat16", "text_as": "pixels"}
 FORMS: dict[str, tuple[dict[str, Any], Mode]] = {

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from skimrank_engine.api.values import IndexCounts, Part, Result
 from skimrank_engine.errors import (
     IdConflictError,
     IndexingError,
@@ -12,15 +13,10 @@ from skimrank_engine.errors import (
     StoreError,
     UnknownIdError,
 )
-from skimrank_engine.scoring.results import Part, Result
-from skimrank_engine.store.counts import IndexCounts
 
 if TYPE_CHECKING:
-    from skimrank_engine.datasets.corpora import DocumentFiles
-    from skimrank_engine.datasets.queries import read_queries
-    from skimrank_engine.datasets.trec import read_qrels, read_run
-    from skimrank_engine.documents.source import Limits
-    from skimrank_engine.workflows.calibration.calibrator import Calibration, CalibrationError
+    from skimrank_engine.api.files import DocumentFiles, Limits, read_qrels, read_queries, read_run
+    from skimrank_engine.engine import Calibration, CalibrationError
 
     from .reranker import Reranker
 
@@ -47,14 +43,14 @@ __all__ = [
 
 # Imported on first use: torch takes seconds to load, and `skimrank --help` must not wait for it.
 _LAZY = {
-    "Calibration": "skimrank_engine.workflows.calibration.calibrator",
-    "CalibrationError": "skimrank_engine.workflows.calibration.calibrator",
-    "DocumentFiles": "skimrank_engine.datasets.corpora",
-    "Limits": "skimrank_engine.documents.source",
+    "Calibration": "skimrank_engine.engine",
+    "CalibrationError": "skimrank_engine.engine",
+    "DocumentFiles": "skimrank_engine.api.files",
+    "Limits": "skimrank_engine.api.files",
     "Reranker": "skimrank.reranker",
-    "read_qrels": "skimrank_engine.datasets.trec",
-    "read_queries": "skimrank_engine.datasets.queries",
-    "read_run": "skimrank_engine.datasets.trec",
+    "read_qrels": "skimrank_engine.api.files",
+    "read_queries": "skimrank_engine.api.files",
+    "read_run": "skimrank_engine.api.files",
 }
 
 if not TYPE_CHECKING:

@@ -3,8 +3,7 @@
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
-from skimrank_engine.datasets.corpora import DocumentFiles
-from skimrank_engine.documents.source import Document
+from skimrank_engine.api.files import Document, DocumentFiles
 from skimrank_engine.errors import SkimrankError
 
 _PAIRS = "documents must map ids to documents, or be (id, document) pairs"

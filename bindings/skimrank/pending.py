@@ -8,9 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
 
-from skimrank_engine.base.forks import InheritedError
+from skimrank_engine.engine import ABANDONED, InheritedError
 from skimrank_engine.errors import OverloadedError
-from skimrank_engine.runtime.scheduler import ABANDONED
 
 R = TypeVar("R")
 

@@ -10,13 +10,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from skimrank_engine.datasets.corpora import DocumentFiles
-from skimrank_engine.datasets.trec import Run
-from skimrank_engine.documents.source import Document, Limits
-from skimrank_engine.engine import Engine
-from skimrank_engine.scoring.fusion import WeightRule
-from skimrank_engine.scoring.ranking import RankOptions
-from skimrank_engine.scoring.results import Result
+from skimrank_engine.api.files import Document, DocumentFiles, Limits, Run
+from skimrank_engine.api.values import IndexCounts, Result
+from skimrank_engine.engine import (
+    AnyEngine,
+    Calibration,
+    CalibrationOptions,
+    Documents,
+    Engine,
+    Estimate,
+    IndexOptions,
+    RankOptions,
+    Search,
+    WeightRule,
+)
 from skimrank_engine.settings import (
     DEFAULT_AGREEMENT,
     DEFAULT_CANDIDATES,
@@ -32,11 +39,6 @@ from skimrank_engine.settings import (
     Settings,
     TextAs,
 )
-from skimrank_engine.store.counts import IndexCounts
-from skimrank_engine.workflows.calibration.calibrator import Calibration, Calibrator, Search
-from skimrank_engine.workflows.calibration.lists import gather_lists
-from skimrank_engine.workflows.indexing.indexer import Estimate, Indexer
-from skimrank_engine.workflows.indexing.surveying import Incoming, Survey, index_files, survey
 
 from .containers import Pairs, as_ids, as_list, as_queries
 from .pending import Pending
@@ -68,7 +70,7 @@ class Reranker:
         device = None if device is None else str(device)
         dtype = None if dtype is None else cast(Dtype, str(dtype).removeprefix("torch."))
         chosen = Settings(model, adapter, store, backend, device, dtype, text_as, max_length, **settings)
-        self.engine = Engine(chosen, limits or Limits())
+        self.engine: AnyEngine = self._open(chosen, limits or Limits())
         self.pending = Pending(chosen.max_pending)
         self._close = weakref.finalize(self, self.engine.close)
 
@@ -90,20 +92,8 @@ class Reranker:
         `instruction`, this also stores the prefixes for `fast` mode. With `prefixes` it stores those of `exact`,
         which are large.
         """
-        catalogue = self.engine.store.catalogue
-        catalogue.require_writable()
-        indexer = Indexer(self.engine, instruction, prefixes)
-
-        def index(surveyed: Survey, incoming: Incoming) -> IndexCounts:
-            estimate = indexer.estimate(*surveyed)
-            if on_estimate:
-                on_estimate(estimate)
-            return indexer.run(incoming, estimate.documents, replace)
-
-        if isinstance(documents, DocumentFiles):
-            return index_files(documents, catalogue, self.engine.corpus.limits, replace, index, self.delete)
-        pairs = Pairs(documents)
-        return index(survey(pairs), pairs)
+        options = IndexOptions(instruction, replace, prefixes)
+        return self.engine.index(self._rereadable(documents), options, on_estimate)
 
     def score(
         self,
@@ -193,8 +183,10 @@ class Reranker:
         """
         target = (DEFAULT_AGREEMENT if depth is None else -1.0) if target is None else target
         search = Search(target, order, depth, keep, pattern, pool_mean, fusion_weight)
-        calibrator = Calibrator(self.engine, search, instruction)
-        return calibrator.run(gather_lists(self.engine, as_queries(queries), run, qrels, candidates, max_queries, seed))
+        options = CalibrationOptions(
+            as_queries(queries), run, qrels, candidates, max_queries, search, instruction, seed
+        )
+        return self.engine.calibrate(options)
 
     def delete(self, ids: Iterable[str]) -> None:
         """Removes documents and everything derived from them. If an id is unknown, none is removed."""
@@ -203,12 +195,11 @@ class Reranker:
     def ids(self) -> Iterator[str]:
         """Of the indexed documents, in sorted order."""
         # As a generator, this keeps the reranker alive, and so its store open.
-        for id_, _ in self.engine.store.catalogue.documents():
-            yield id_
+        yield from self.engine.ids()
 
     def count(self) -> int:
         """Of the indexed documents."""
-        return self.engine.store.catalogue.count()
+        return self.engine.count()
 
     def warm_up(self, mode: Mode = "exact", instruction: str | None = None) -> None:
         """Loads and compiles what this mode needs, which the first query would otherwise wait for."""
@@ -216,6 +207,12 @@ class Reranker:
 
     def close(self) -> None:
         self._close()
+
+    def _open(self, settings: Settings, limits: Limits) -> AnyEngine:
+        return Engine(settings, limits)
+
+    def _rereadable(self, documents: object) -> Documents:
+        return documents if isinstance(documents, DocumentFiles) else Pairs(documents)
 
     def __copy__(self) -> Self:
         """Frameworks copy the objects that hold a reranker. The copies share it, as threads do."""

@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from skimrank_engine.base.extras import require
-from skimrank_engine.documents.source import Limits
+from skimrank_engine.api.files import Limits
+from skimrank_engine.api.values import Recipe
 from skimrank_engine.settings import Settings
-from skimrank_engine.workflows.training.data import TrainingData
-from skimrank_engine.workflows.training.recipe import Recipe
-from skimrank_engine.workflows.training.report import Report
+from skimrank_engine.workflows.training import job
+from skimrank_engine.workflows.training.job import Report, TrainingData
 
 __all__ = ["Recipe", "Report", "TrainingData", "train"]
 
@@ -25,7 +24,4 @@ def train(
 
     `settings` are `Reranker`'s, and must name a `store`. Under `accelerate launch`, every process makes this call.
     """
-    require("train", "peft", "accelerate", "ir_measures", "sentence_transformers")
-    from skimrank_engine.workflows.training.trainer import train_adapter
-
-    return train_adapter(Settings(**settings), limits or Limits(), data, recipe or Recipe(), output)
+    return job.train(Settings(**settings), limits or Limits(), data, recipe or Recipe(), output)

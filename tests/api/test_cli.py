@@ -73,6 +73,13 @@ def test_render_writes_what_the_model_sees(cli, qwen, folder, tmp_path):
     assert all(map(np.array_equal, written, want))
 
 
+def test_render_reads_the_encoding_that_it_is_given(cli, qwen, tmp_path):
+    for encoding in ("utf-8", "cp1252"):
+        (file := tmp_path / f"{encoding}.txt").write_text("café crème", encoding=encoding)
+        assert cli("render", file, "--model", qwen, "-o", tmp_path, "--encoding", encoding).status == 0
+    assert (tmp_path / "cp1252.txt-001.png").read_bytes() == (tmp_path / "utf-8.txt-001.png").read_bytes()
+
+
 def test_an_error_is_one_line_with_a_failing_status(qwen):
     command = [sys.executable, "-m", "skimrank", "rank", QUERY, "absent.pdf", "--model", qwen]
     ran = subprocess.run(command, capture_output=True, text=True)

@@ -41,6 +41,19 @@ def test_a_tables_ids_never_reach_the_terminal_raw(cli, qwen, tmp_path):
     assert_harmless(cli("store", "delete", NAME, "--store", tmp_path / "store"))
 
 
+def test_a_folders_name_never_reaches_the_terminal_raw(cli, qwen, tmp_path):
+    (folder := tmp_path / NAME).mkdir()
+    (folder / "corpus.csv").write_text("id,text\na,ferry\nb,owl\n")
+    (folder / "queries.csv").write_text("id,text\nq,ferry\n")
+    (folder / "qrels.tsv").write_text("query-id\tcorpus-id\tscore\nq\ta\t1\n")
+    for ran in (
+        cli("eval", folder, "--mode", "none", "--output", tmp_path / "eval"),
+        cli("render", folder, "--model", qwen, "--output", folder / "pages"),
+    ):
+        assert ran.status == 0, ran.err
+        assert_harmless(ran)
+
+
 @pytest.mark.parametrize(
     ("page", "box", "shown"),
     [(None, (0, 0.25, 1, 0.4), "25%-40% down"), (2, (0.5, 0, 1, 1), "page 2, 50%-100% across"), (2, None, "page 2")],

@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import multiprocessing
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from ipaddress import ip_address
 
+import httpx
 import numpy as np
 import psutil
 import pytest
@@ -15,9 +19,13 @@ import pytest
 ray = pytest.importorskip("ray")
 
 from files import encoded, noise, pdf  # noqa: E402
-from skimrank import DocumentFiles, IndexingError, Reranker, SkimrankError, UnknownIdError  # noqa: E402
+from skimrank import DocumentFiles, IndexingError, Limits, Reranker, SkimrankError, UnknownIdError  # noqa: E402
 from skimrank.cluster import ClusterReranker, ShardDownError  # noqa: E402
 from skimrank.cluster.folder import by_shard  # noqa: E402
+from skimrank.server.app import create_app  # noqa: E402
+from skimrank.server.options import ServerOptions  # noqa: E402
+from skimrank.server.running import Server, in_background  # noqa: E402
+from wire import base64_of  # noqa: E402
 
 WORDS = ["ferry", "fare", "owl", "night", "guest", "house", "room", "price", "river", "bridge", "winter", "timetable"]
 QUERY, QUERIES = "ferry fare?", [f"{first} {second}" for first, second in zip(WORDS[:6], WORDS[6:], strict=True)]
@@ -27,6 +35,8 @@ DOCUMENTS = {f"text {n}": " ".join(np.random.default_rng(n).choice(WORDS, 4 + n)
     "pages": pdf(["Fares", "Times"], size=(120, 80)),
 }
 IDS = list(DOCUMENTS)
+SEARCH = {"depth": 3, "order": "document-first", "keep": 0.5, "fusion_weight": 0.6}
+OWNED = {shard: [IDS[n] for n in own] for shard, own in by_shard(IDS, 2).items()}
 RETRIEVER = np.random.default_rng(0).normal(size=len(IDS)).tolist()
 
 
@@ -47,7 +57,7 @@ def cluster(qwen, store):
 
 @pytest.fixture(scope="module")
 def readout(cluster):
-    return cluster.calibrate(QUERIES, depth=3, order="document-first", keep=0.5, fusion_weight=0.6).readout
+    return cluster.calibrate(QUERIES, **SEARCH).readout
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +71,36 @@ def single(qwen, readout, tmp_path_factory):
 @pytest.fixture
 def join(cluster, qwen, store):
     return lambda **settings: ClusterReranker(qwen, store=store, **{"dtype": "float32", "device": "cpu"} | settings)
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as stack:
+
+        def start(reranker, **options):
+            url = stack.enter_context(in_background(create_app(reranker, ServerOptions(**options))))
+            return stack.enter_context(httpx.Client(base_url=url, timeout=120, trust_env=False, verify=False))
+
+        yield start
+
+
+@pytest.fixture
+def recalibrate(cluster, readout):
+    yield cluster.calibrate
+    cluster.engine.calls.everywhere("save_readout", readout)
+
+
+def assert_same_reply(got, want):
+    def walk(value, on_float):
+        if isinstance(value, dict):
+            fresh = ("id", "created") if "usage" in value else ()
+            return {key: walk(item, on_float) for key, item in value.items() if key not in fresh}
+        if isinstance(value, list):
+            return [walk(item, on_float) for item in value]
+        return on_float(value) if isinstance(value, float) else value
+
+    assert got.status_code == want.status_code, got.text
+    assert walk(got.json(), float) == walk(want.json(), lambda value: pytest.approx(value, abs=1e-4))
 
 
 def assert_same(got, want):
@@ -167,6 +207,29 @@ def test_updates_failures_and_deletion(cluster, single, tmp_path):
     assert list(cluster.ids()) == sorted(IDS)
 
 
+def test_many_blocks_go_through_ray_data(cluster, single, monkeypatch):
+    monkeypatch.setattr("skimrank.cluster.feeding._BLOCK_BYTES", 20)
+    texts = {"long 0": "river bridge winter", "long 1": "guest house price"}
+    with pytest.raises(IndexingError, match="torn") as raised:
+        cluster.index(texts | {"torn": b"%PDF-1.4 torn"})
+    assert raised.value.counts.added == 2
+    np.testing.assert_allclose(cluster.score(QUERY, ids=list(texts)), single.score(QUERY, [*texts.values()]), atol=1e-4)
+    cluster.delete(texts)
+
+
+def test_the_estimate_counts_prefixes(cluster, readout, tmp_path, load):
+    (file := tmp_path / "readout").write_bytes(readout.to_bytes())
+    new = {f"fresh {n}": f"winter timetable {n}" for n in range(4)}
+    estimates = []
+    for reranker in (cluster, load(device="cpu", store=tmp_path / "store", readout=file)):
+        with pytest.raises(SkimrankError, match="puts the query first"):
+            reranker.index(new, prefixes=True)
+        reranker.index(new, on_estimate=estimates.append)
+        reranker.delete(new)
+    assert estimates[0] == estimates[1]
+    assert estimates[0].prefix_bytes > 0
+
+
 def test_files_keep_their_ids_as_in_one_process(cluster, cli, qwen, store, tmp_path):
     for year in ("2023", "2024"):
         (tmp_path / year).mkdir()
@@ -186,12 +249,41 @@ def test_files_keep_their_ids_as_in_one_process(cluster, cli, qwen, store, tmp_p
 
 
 def test_shards_with_different_readouts_are_never_mixed(cluster, readout):
-    cluster._calls.one(0, "save_readout", replace(readout, offset=readout.offset + 1))
+    cluster.engine.calls.one(0, "save_readout", replace(readout, offset=readout.offset + 1))
     try:
         with pytest.raises(SkimrankError, match="different readouts"):
             cluster.rank(QUERY, ids=IDS, mode="fast")
     finally:
-        cluster._calls.one(0, "save_readout", readout)
+        cluster.engine.calls.one(0, "save_readout", readout)
+
+
+def test_a_small_store_is_calibrated_whole(readout, load):
+    whole = load(device="cpu")
+    whole.index(DOCUMENTS)
+    want = whole.calibrate(QUERIES, **SEARCH).readout
+    np.testing.assert_allclose(readout.weights, want.weights, atol=1e-3 * want.weights.abs().max())
+
+
+def test_a_readout_for_few_documents_holds_on_every_shard(cluster, recalibrate, store, load):
+    pair = [OWNED[0][0], OWNED[1][0]]
+    run = {query: dict.fromkeys(pair, 1.0) for query in QUERIES}
+    calibration = recalibrate({query: query for query in QUERIES}, run=run, **SEARCH)
+    assert not calibration.documents_held_out
+    assert len(cluster.rank(QUERY, ids=pair, mode="fast")) == 2
+    for shard in (0, 1):
+        catalogue = load(store=store / f"shard-{shard}").engine.store.catalogue
+        lent = cluster.engine.source(pair[1 - shard]).key
+        assert catalogue.query("SELECT 1 FROM entries WHERE source = ?", lent) == []
+
+
+def test_a_large_store_is_calibrated_on_its_largest_shard(cluster, recalibrate, load, monkeypatch):
+    monkeypatch.setattr("skimrank.cluster.engine._LEAST_TO_CALIBRATE_ALONE", 2)
+    sample = load(device="cpu")
+    sample.index({id_: DOCUMENTS[id_] for id_ in max(OWNED.values(), key=len)})
+    want = sample.calibrate(QUERIES, **SEARCH).readout
+    got = recalibrate(QUERIES, **SEARCH).readout
+    np.testing.assert_allclose(got.weights, want.weights, atol=1e-3 * want.weights.abs().max())
+    assert len(cluster.rank(QUERY, ids=IDS, mode="fast")) == len(IDS)
 
 
 def test_a_second_caller_joins_the_replicas_and_leaves_them_running(cluster, join, store):
@@ -212,6 +304,91 @@ def test_the_command_line(single, cli, qwen, store):
     assert [row["id"] for row in json.loads(ran.out)] == [result.id for result in want]
     assert "has 2 shards, not 3" in cli("cluster", "rank", QUERY, *flags, "--shards", 3).err
     assert "needs a store" in cli("cluster", "rank", QUERY, "--samples").err
+
+
+def test_each_caller_has_its_own_limits(cluster, join):
+    pages = pdf(["One", "Two"], size=(120, 80))
+    with join(limits=Limits(pages=1)) as strict, pytest.raises(SkimrankError, match="over the limit of 1"):
+        strict.rank(QUERY, [pages])
+    assert len(cluster.rank(QUERY, [pages])) == 1
+
+
+def test_a_forked_child_is_refused_at_once(cluster, join):
+    def use():
+        for call in (lambda: cluster.rank(QUERY, ids=IDS), lambda: cluster.index({"a": "b"}), cluster.count, join):
+            with pytest.raises(SkimrankError, match="forked"):
+                call()
+        cluster.close()
+
+    child = multiprocessing.get_context("fork").Process(target=use, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+    assert cluster.count() == len(IDS)
+
+
+def test_a_server_answers_as_one_process_does(cluster, single, serve):
+    ours, theirs = serve(cluster), serve(single)
+    picture = {"image": base64_of(encoded(noise(64, 64, 7)))}
+    rerank = {"query": QUERY, "ids": IDS}
+    requests = [
+        ("POST", "/v2/rerank", rerank | {"return_parts": True}),
+        ("POST", "/rerank", rerank | {"mode": "cascade", "rescore": 3, "retriever_scores": RETRIEVER}),
+        ("POST", "/rerank", {"query": QUERY, "texts": WORDS, "max_tokens_per_query": 2, "truncate_prompt_tokens": 999}),
+        ("POST", "/score", {"queries": QUERIES[:2], "documents": ["owl", picture]}),
+        ("POST", "/rerank", {"query": " ", "documents": []}),
+        ("POST", "/rerank", {"query": QUERY, "ids": ["absent"]}),
+        ("POST", "/v1/documents", {"documents": {"put": picture, "torn": {"image": "AAAA"}}}),
+        ("GET", "/v1/documents/put", None),
+        ("DELETE", "/v1/documents/put", None),
+        ("GET", "/v1/documents/put", None),
+        ("GET", "/health", None),
+    ]
+    statuses = []
+    for method, path, body in requests:
+        reply = ours.request(method, path, json=body)
+        assert_same_reply(reply, theirs.request(method, path, json=body))
+        statuses.append(reply.status_code)
+    assert statuses == [200, 200, 200, 200, 400, 404, 400, 200, 200, 404, 200]
+    assert ours.get("/info").json() == theirs.get("/info").json() | {"shards": 2}
+    metrics = ours.get("/metrics").text
+    for shard in (0, 1):
+        assert f'skimrank_shard_up{{shard="{shard}"}} 1' in metrics
+        assert f'skimrank_stage_seconds_count{{shard="{shard}",stage="exact"}}' in metrics
+
+
+@pytest.mark.parametrize(("limit", "most"), [("pages", 5), ("tokens", 30)])
+def test_limits_are_over_the_whole_request(cluster, single, serve, limit, most):
+    """Each shard's part is within the limit, and the two together are not."""
+    ours, theirs = (serve(reranker, **{f"max_{limit}": most}) for reranker in (cluster, single))
+    pictures = {f"picture {n}": encoded(noise(64, 64, 100 + n)) for n in range(30)}
+    halves = [[list(pictures)[n] for n in own[:4]] for own in by_shard(pictures, 2).values()]
+
+    def put(client, ids):
+        documents = {id_: {"image": base64_of(pictures[id_])} for id_ in ids}
+        return client.post("/v1/documents", json={"documents": documents})
+
+    both = halves[0] + halves[1]
+    assert_same_reply(refused := put(ours, both), put(theirs, both))
+    assert (refused.status_code, cluster.count()) == (413, len(IDS))
+    for half in halves:
+        assert put(ours, half).status_code == 200
+        assert ours.post("/rerank", json={"query": QUERY, "ids": half}).status_code == 200
+    before = [activity.stages["exact"].tokens.total for activity in cluster.engine.activity()]
+    inline = [{"image": base64_of(pictures[id_])} for id_ in both]
+    for candidates in ({"ids": both}, {"documents": inline}):
+        assert_same_reply(ours.post("/rerank", json={"query": QUERY} | candidates), refused)
+    assert [activity.stages["exact"].tokens.total for activity in cluster.engine.activity()] == before
+    cluster.delete(both)
+
+
+def test_the_command_line_serves(cluster, cli, qwen, store, monkeypatch):
+    served = []
+    monkeypatch.setattr(Server, "serve_on", lambda server, _: served.append(server._service))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    flags = "--model", qwen, "--store", store, "--dtype", "float32", "--device", "cpu"
+    assert cli("cluster", "serve", "--port", 0, *flags).status == 0
+    assert (served[0].engine.facts.shards, served[0].engine._calls.timeout) == (2, 5)
 
 
 def test_a_local_cluster_stays_on_loopback(cluster):
@@ -239,22 +416,71 @@ def test_a_ray_dataset(cluster, single):
     cluster.delete(list(texts))
 
 
-@pytest.mark.slow
-def test_the_loss_of_a_replica(cluster, single, join, store):
+def test_the_loss_of_a_replica(cluster, single, join, store, serve):
     options = {"ids": IDS, "mode": "cascade", "rescore": 4}
-    with join(timeout=0.3) as impatient, ThreadPoolExecutor() as threads:
+    with join(outage_timeout=0.3) as impatient, ThreadPoolExecutor() as threads:
+        client = serve(impatient)
         victim = owner(store, 1)
         victim.suspend()  # so that the query is under way there when it dies
-        waiting = threads.submit(cluster.rank, QUERY, **options)
-        with pytest.raises(TimeoutError):
-            waiting.result(1)
-        victim.kill()
-        spared = [IDS[n] for n in by_shard(IDS, 2)[0]]
-        assert_same(impatient.rank(QUERY, ids=spared), single.rank(QUERY, ids=spared))
-        with pytest.raises(ShardDownError, match="shard 1"):
-            impatient.rank(QUERY, ids=IDS)
+        try:
+            waiting = threads.submit(cluster.rank, QUERY, **options)
+            metrics = client.get("/metrics").text
+            assert not waiting.done()
+        finally:
+            victim.kill()
+        assert 'skimrank_shard_up{shard="0"} 1' in metrics
+        assert 'skimrank_shard_up{shard="1"} 0' in metrics
+        for reply in (client.post("/rerank", json={"query": QUERY, "ids": IDS}), client.get("/health")):
+            assert (reply.status_code, reply.json()["message"][:8]) == (503, "shard 1:")
+        assert client.post("/rerank", json={"query": QUERY, "ids": OWNED[0]}).status_code == 200
         assert_same(waiting.result(), single.rank(QUERY, **options))
+        assert client.get("/health").status_code == 200
     assert owner(store, 1).pid != victim.pid
+
+
+@pytest.mark.slow
+def test_exact_prefixes_are_estimated_and_stored(cluster, qwen, load, tmp_path):
+    settings = {"dtype": "float32", "device": "cpu", "order": "document-first"}
+    estimates = []
+    single = load(store=tmp_path / "single", **settings)
+    single.index(DOCUMENTS, prefixes=True, on_estimate=estimates.append)
+    with ClusterReranker(qwen, store=tmp_path / "sharded", shards=2, resources={"num_cpus": 0}, **settings) as sharded:
+        sharded.index(DOCUMENTS, prefixes=True, on_estimate=estimates.append)
+        assert estimates[1] == estimates[0]
+        assert estimates[1].prefix_bytes > 0
+        before = [activity.cache_misses for activity in sharded.engine.activity()]
+        assert_same(sharded.rank(QUERY, ids=IDS), single.rank(QUERY, ids=IDS))
+        assert [activity.cache_misses for activity in sharded.engine.activity()] == before
+
+
+@pytest.mark.slow
+def test_a_forked_child_exits_and_leaves_the_cluster_alone(qwen, tmp_path):
+    program = """if True:
+        import os, sys
+        from skimrank.cluster import ClusterReranker
+        reranker = ClusterReranker(sys.argv[1], store=sys.argv[2], shards=1, device="cpu", address="local")
+        if not (child := os.fork()):
+            sys.exit(7)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), reranker.count())
+    """
+    ran = subprocess.run([sys.executable, "-c", program, qwen, tmp_path], capture_output=True, text=True, timeout=240)
+    assert (ran.returncode, ran.stdout) == (0, "7 0\n"), ran.stderr
+
+
+@pytest.mark.slow
+def test_a_server_with_its_own_cluster_stops_on_sigterm(qwen, tmp_path):
+    flags = "--model", qwen, "--store", tmp_path, "--shards", "1", "--address", "local", "--port", "0"
+    command = [sys.executable, "-m", "skimrank", "cluster", "serve", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(line for line in server.stderr if line.startswith("ready at")).split()[-1]
+            reply = httpx.post(f"{url}/rerank", json={"query": QUERY, "texts": WORDS}, trust_env=False, timeout=120)
+            started = psutil.Process(server.pid).children(recursive=True)
+        finally:
+            server.terminate()
+        assert (len(reply.json()), server.wait(120)) == (len(WORDS), 0)
+    _, alive = psutil.wait_procs(started, 30)
+    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
 
 
 @pytest.mark.slow

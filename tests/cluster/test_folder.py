@@ -13,7 +13,7 @@ pytest.importorskip("ray")
 
 from skimrank import Limits, SkimrankError
 from skimrank.cluster.folder import RECORD, Folder, by_shard
-from skimrank.cluster.shard import Replica, Shard
+from skimrank.cluster.shard import Owner, Replica, Shard
 from skimrank_engine.scoring.ranking import RankOptions
 from skimrank_engine.settings import Settings
 
@@ -79,12 +79,12 @@ def test_a_replica_never_starts_empty_in_a_shards_place(tmp_path):
 
 def test_a_shard_has_one_owner_at_a_time(tmp_path, qwen, monkeypatch):
     monkeypatch.setattr("skimrank.cluster.shard._LOCK_SECONDS", 0)
-    arguments = Folder.open(tmp_path, 1), 0, Settings(qwen), Limits()
-    owner = Shard(*arguments)
+    arguments = Folder.open(tmp_path, 1), 0, Settings(qwen)
+    owner = Owner(*arguments)
     with pytest.raises(SkimrankError, match="in use by another cluster"):
-        Shard(*arguments)
+        Owner(*arguments)
     owner.close()
-    Shard(*arguments).close()
+    Owner(*arguments).close()
 
 
 def test_a_folder_of_format_1_shards_opens_whole(tmp_path):
@@ -92,26 +92,27 @@ def test_a_folder_of_format_1_shards_opens_whole(tmp_path):
     shutil.copytree(fixture / "store", tmp_path / "shard-0")
     (tmp_path / RECORD).write_text(json.dumps({"format": 1, "shards": 1, "identity": "0" * 32}))
     settings = Settings(fixture / "model", dtype="float32", text_as="pixels", max_pixels=8192)
-    shard = Shard(Folder.open(tmp_path, None), 0, settings, Limits())
+    owner = Owner(Folder.open(tmp_path, None), 0, settings)
+    shard = Shard(owner.engine)
     want = json.loads((fixture / "scores.json").read_text())
     for mode in ("exact", "fast"):
         results = shard.score("ferry fare?", None, shard.ids(), RankOptions(mode=mode), mode).results
         assert [result.logit for result in results] == pytest.approx(want[mode], abs=1e-3)
-    shard.close()
+    owner.close()
 
 
 def test_a_replica_does_not_answer_for_a_rebuilt_folder(tmp_path, qwen, monkeypatch):
     monkeypatch.setattr("skimrank.cluster.shard.keep_replica_private", lambda: None)
-    replica = Replica(Folder.open(tmp_path / "store", 1), 0, Settings(qwen), Limits(), 1)
+    replica = Replica(Folder.open(tmp_path / "store", 1), 0, Settings(qwen), 1)
     shutil.rmtree(tmp_path / "store")
     Folder.open(tmp_path / "store", 2)
-    assert "rebuilt" in str(asyncio.run(replica("count")))
+    assert "rebuilt" in str(asyncio.run(replica(Limits(), "count")))
 
 
 def test_a_replica_whose_engine_has_stopped_asks_to_be_replaced(tmp_path, qwen, monkeypatch):
     monkeypatch.setattr("skimrank.cluster.shard.keep_replica_private", lambda: None)
-    replica = Replica(Folder.open(tmp_path, 1), 0, Settings(qwen), Limits(), 1)
+    replica = Replica(Folder.open(tmp_path, 1), 0, Settings(qwen), 1)
     replica.check_health()
-    replica._shard.engine.scheduler.close()
+    replica._owner.engine.scheduler.close()
     with pytest.raises(SkimrankError, match="closed"):
         replica.check_health()

@@ -2,7 +2,7 @@
 
 import json
 import select
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 
 import pytest
@@ -46,6 +46,35 @@ def test_a_body_that_stalls_or_trickles_times_out(serve, trickle):
             connection.sock.send(trickle)
         reply = connection.getresponse()
         assert (reply.status, reply.headers["Connection"]) == (408, "close")
+
+
+@pytest.mark.parametrize("after_a_reply", [False, True])
+@pytest.mark.parametrize("trickle", [b"", b"x"])
+def test_headers_that_stall_or_trickle_time_out(serve, reranker, after_a_reply, trickle):
+    url = serve(reranker, body_seconds=0.3).base_url
+    with closing(HTTPConnection(url.host, url.port, timeout=60)) as connection:
+        connection.connect()
+        if after_a_reply:
+            connection.request("GET", "/health")
+            connection.getresponse().read()
+        if after_a_reply or trickle:
+            connection.send(b"GET /health HTTP/1.1\r\nHost: ")
+        with suppress(ConnectionError):
+            for _ in range(200):
+                if select.select([connection.sock], [], [], 0.1)[0]:
+                    break
+                connection.send(trickle)
+            else:
+                pytest.fail("the connection stayed open")
+            assert connection.sock.recv(1) == b""
+
+
+def test_an_idle_connection_outlasts_the_time_for_headers(serve, reranker):
+    url = serve(reranker, body_seconds=0.3).base_url
+    with closing(HTTPConnection(url.host, url.port, timeout=60)) as connection:
+        connection.request("GET", "/health")
+        connection.getresponse().read()
+        assert not select.select([connection.sock], [], [], 0.7)[0]
 
 
 def test_work_may_take_longer_than_a_body_may(serve, load, held):

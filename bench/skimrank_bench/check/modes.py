@@ -9,10 +9,10 @@ from unittest import mock
 
 import torch
 
-from skimrank import Reranker
 from skimrank_engine.settings import Mode
 from skimrank_kernels.language import HAS_TRITON
 
+from ..local import Reranker
 from ..speed.ours import TIER_BUDGETS, drop_prefixes, stray_reads
 from .bounds import Scored, judge
 from .expected import Logits, Variant, transformers_logits

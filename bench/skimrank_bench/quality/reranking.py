@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from skimrank import Reranker
 from skimrank_engine.base.hashing import digest
 from skimrank_engine.documents import fonts
 from skimrank_engine.scoring.fusion import fuse
@@ -13,6 +12,7 @@ from skimrank_engine.scoring.ranking import RankOptions
 from skimrank_engine.scoring.readout import Readout
 from skimrank_engine.settings import Mode, Settings
 
+from ..local import Reranker
 from ..machine import describe_machine
 from .journal import Journal, Outcome
 from .protocol import Protocol

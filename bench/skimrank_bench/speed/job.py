@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from skimrank import Reranker, Result
+from skimrank import Result
 from skimrank_engine.documents.source import Document
 from skimrank_engine.pairs.corpus import owners_of
 from skimrank_engine.runtime.interface import Pair
@@ -13,6 +13,7 @@ from skimrank_engine.scoring.routes import Route
 from skimrank_engine.scoring.scorer import request_work
 
 from ..flops import Cost
+from ..local import Reranker
 from .plan import Plan
 from .workloads import Request, Workload, documents_like
 

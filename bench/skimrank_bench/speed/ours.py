@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from skimrank import Reranker
 from skimrank_engine.base.extras import require
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.models.shape import DecoderShape
@@ -16,6 +15,7 @@ from skimrank_engine.scoring.readout import FastSetting
 from skimrank_engine.scoring.routes import Route
 from skimrank_engine.settings import Mode
 
+from ..local import Reranker
 from .ceilings import has_fp8
 from .job import Job, pair_batches, part_logits, stored_bytes
 from .rows import Row

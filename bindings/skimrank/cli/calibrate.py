@@ -19,7 +19,7 @@ from .options import Encoding, Instruction, Json, load, model_flags, require_sto
 from .output import note, print_json, print_table, readable_bytes
 
 if TYPE_CHECKING:
-    from skimrank_engine.workflows.calibration.calibrator import Calibration
+    from skimrank_engine.engine import Calibration
 
 
 @model_flags()
@@ -56,10 +56,8 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Fit the readout that fast and cascade modes need, on a store's documents. It needs no labels."""
-    from skimrank_engine.datasets.queries import read_queries
-    from skimrank_engine.datasets.trec import read_qrels, read_run
-    from skimrank_engine.workflows.calibration.calibrator import CalibrationError
-    from skimrank_engine.workflows.calibration.chart import plot_calibration
+    from skimrank_engine.api.files import read_qrels, read_queries, read_run
+    from skimrank_engine.engine import CalibrationError, plot_calibration
 
     if settings.store is None:
         raise SkimrankError("calibrate needs --store, a folder made by `skimrank index`")
@@ -132,7 +130,7 @@ def _print_report(calibration: "Calibration") -> None:
 
 
 def _print_fusion(calibration: "Calibration", weight: float | None) -> None:
-    from skimrank_engine.scoring.fusion import DEFAULT_WEIGHT
+    from skimrank_engine.engine import DEFAULT_WEIGHT
 
     if weight is None:
         print(f"Fusion weight: {DEFAULT_WEIGHT:.2f} (the default).")

@@ -1,4 +1,4 @@
-"""`index`, `rank` and `calibrate` over a sharded store on Ray: the same commands, with a few more flags."""
+"""`index`, `rank`, `calibrate` and `serve` over a sharded store on Ray: the same commands, with a few more flags."""
 
 import inspect
 from functools import partial, wraps
@@ -11,8 +11,12 @@ from .calibrate import calibrate
 from .index import index
 from .options import LOADER, Command, parse_pair
 from .rank import rank
+from .serve import serve
 
-app = typer.Typer(help="Index and rank across GPUs and machines, on Ray.", no_args_is_help=True)
+app = typer.Typer(help="Index, rank and serve across GPUs and machines, on Ray.", no_args_is_help=True)
+
+# Requests that waited minutes for one shard would fill the queue, and so shut out those for the others.
+_SERVING_OUTAGE_SECONDS = 5
 
 
 def _cluster_flags(
@@ -24,6 +28,10 @@ def _cluster_flags(
         typer.Option(parser=parse_pair, metavar="NAME=VALUE", help="Ray's options for a replica, as num_gpus=0.5."),
     ] = None,
     timeout: Annotated[float | None, typer.Option(help="Seconds to wait for a replica that is not running.")] = None,
+    outage_timeout: Annotated[
+        float | None,
+        typer.Option(help=f"The same, once all have started. Default: --timeout; to serve, {_SERVING_OUTAGE_SECONDS}."),
+    ] = None,
     keep_running: Annotated[
         bool, typer.Option("--keep-running", help="Leave the replicas on the cluster, until `skimrank cluster stop`.")
     ] = False,
@@ -31,15 +39,15 @@ def _cluster_flags(
     """Only its signature is used."""
 
 
-def _on_cluster(command: Command) -> Command:
+def _on_cluster(command: Command, **defaults: object) -> Command:
     flags = inspect.signature(_cluster_flags).parameters
 
     @wraps(command)
     def with_cluster(**values: Any) -> None:
         from ..cluster import ClusterReranker
 
-        chosen = {name: value for name in flags if (value := values.pop(name)) is not None}
-        chosen["resources"] = dict(chosen.get("resources", ()))
+        given = {name: value for name in flags if (value := values.pop(name)) is not None}
+        chosen: dict[str, Any] = {**defaults, **given, "resources": dict(given.get("resources", ()))}
         token = LOADER.set(partial(ClusterReranker, **chosen))
         try:
             command(**values)
@@ -54,6 +62,7 @@ def _on_cluster(command: Command) -> Command:
 
 for _command in (index, rank, calibrate):
     app.command()(_on_cluster(_command))
+app.command()(_on_cluster(serve, outage_timeout=_SERVING_OUTAGE_SECONDS))
 
 
 @app.command()

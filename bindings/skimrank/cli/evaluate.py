@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 from skimrank_bench.quality.protocol import PresetName, Protocol
-from skimrank_engine.base.extras import require
-from skimrank_engine.errors import SkimrankError
+from skimrank_engine.api.values import require
+from skimrank_engine.errors import SkimrankError, printable
 from skimrank_engine.settings import DEFAULT_RESCORE, Mode, Order, Settings
 
 from .options import Encoding, Instruction, Json, model_flags, parse_pair
@@ -14,7 +14,6 @@ from .output import note, print_json, print_table
 
 if TYPE_CHECKING:
     from skimrank_bench.quality.evaluation import Evaluation
-    from skimrank_engine.datasets.metrics import Interval
 
 
 @model_flags()
@@ -111,7 +110,7 @@ def _print_means(results: "tuple[Evaluation, ...]") -> None:
 
 
 def _print_result(result: "Evaluation") -> None:
-    print(f"{result.dataset}: {result.queries} queries, top {result.candidates}, with 95% intervals")
+    print(f"{printable(result.dataset)}: {result.queries} queries, top {result.candidates}, with 95% intervals")
     if result.unretrieved_queries:
         print(f"{result.unretrieved_queries} judged queries are not in the run, and are left out")
     against = [f"against {standing.system}" for standing in result.standings[:2]]
@@ -128,5 +127,8 @@ def _print_result(result: "Evaluation") -> None:
     print_table(("system", result.measure, *against, "wall PPS", ""), rows)
 
 
-def _interval(interval: "Interval | None", style: str) -> str:
-    return f"{interval.mean:{style}} ({interval.low:{style}} to {interval.high:{style}})" if interval else ""
+def _interval(interval: tuple[float, float, float] | None, style: str) -> str:
+    if not interval:
+        return ""
+    mean, low, high = interval
+    return f"{mean:{style}} ({low:{style}} to {high:{style}})"

@@ -11,7 +11,7 @@ from skimrank_engine.errors import listed
 from .output import note
 
 if TYPE_CHECKING:
-    from skimrank_engine.datasets.corpora import DocumentFiles
+    from skimrank_engine.api.files import DocumentFiles
 
 IdColumn = Annotated[str | None, typer.Option(help="A table's column of ids.")]
 TitleColumn = Annotated[str | None, typer.Option(help="A table's column of titles, which go before the text.")]
@@ -21,7 +21,7 @@ FileColumn = Annotated[str | None, typer.Option(help="A table's column of paths 
 
 
 def document_files(paths: Sequence[Path], encoding: str, prefix: str = "", **columns: str | None) -> "DocumentFiles":
-    from skimrank_engine.datasets.corpora import DocumentFiles
+    from skimrank_engine.api.files import DocumentFiles
 
     chosen = {field: name for field, name in columns.items() if name is not None}
     return DocumentFiles(paths, prefix=prefix, encoding=encoding, columns=chosen)

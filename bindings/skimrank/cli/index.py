@@ -3,16 +3,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from skimrank_engine.api.values import IndexCounts
 from skimrank_engine.errors import IndexingError, SkimrankError, listed, printable
 from skimrank_engine.settings import Settings
-from skimrank_engine.store.counts import IndexCounts
 
 from .files import FileColumn, IdColumn, ImageColumn, TextColumn, TitleColumn, document_files, note_unread
 from .options import Encoding, Instruction, load, model_flags
 from .output import readable_bytes
 
 if TYPE_CHECKING:
-    from skimrank_engine.workflows.indexing.indexer import Estimate
+    from skimrank_engine.engine import Estimate
 
 
 @model_flags()

@@ -79,10 +79,10 @@ def model_flags(*only: str) -> Callable[[Command], Command]:
 
 def require_store(settings: Settings) -> None:
     """For a command that only reads the store, before `load`, which would make a new one under a mistyped name."""
-    from skimrank_engine.store import store
+    from skimrank_engine.api import files
 
     if settings.store is not None:
-        store.require_store(settings.store)
+        files.require_store(settings.store)
 
 
 def load(settings: Settings, **more: Any) -> "Reranker":

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from skimrank_engine.api.values import Result
 from skimrank_engine.errors import SkimrankError, listed
-from skimrank_engine.scoring.results import Result
 from skimrank_engine.settings import DEFAULT_RESCORE, Mode, Settings
 
 from .files import FileColumn, IdColumn, ImageColumn, TextColumn, TitleColumn, document_files, note_unread
@@ -14,7 +14,7 @@ from .options import Encoding, Instruction, Json, load, model_flags, require_sto
 from .output import note, print_json, print_table
 
 if TYPE_CHECKING:
-    from skimrank_engine.datasets.corpora import Located
+    from skimrank_engine.api.files import Located
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from skimrank_engine.base.extras import require
+from skimrank_engine.api.values import require
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.settings import Mode, Settings
 
@@ -44,7 +44,9 @@ def serve(
     max_pages: Annotated[int, typer.Option(help="Over all the documents of a request.")] = _DEFAULT.max_pages,
     max_tokens: Annotated[int, typer.Option(help="Over all the documents of a request.")] = _DEFAULT.max_tokens,
     max_image_pixels: Annotated[int, typer.Option(min=1, help="Of an image as it is sent.")] = 64_000_000,
-    body_seconds: Annotated[float, typer.Option(help="How long a request's body may pause.")] = _DEFAULT.body_seconds,
+    body_seconds: Annotated[
+        float, typer.Option(help="How long a request's body may pause, and its headers may take.")
+    ] = _DEFAULT.body_seconds,
     drain_seconds: Annotated[int, typer.Option(min=0, help="How long a shutdown waits for requests.")] = DRAIN_SECONDS,
     access_log: Annotated[bool, typer.Option("--access-log", help="Log each request's path and status.")] = False,
 ) -> None:
@@ -69,7 +71,7 @@ def serve(
             "or pass --allow-unauthenticated"
         )
     with bind(host, port) as bound:
-        from skimrank_engine.documents.source import Limits
+        from skimrank_engine.api.files import Limits
 
         from ..server.app import create_app
         from ..server.running import Server
@@ -80,8 +82,13 @@ def serve(
 
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         logging.getLogger("uvicorn.access").setLevel(logging.INFO)
-        # uvicorn raises the signal again once it has drained, which would end the process with the model still open.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        _exit_on_sigterm()
         limits = Limits(bytes=max_body_bytes, pages=max_pages, pixels=max_image_pixels)
         with load(replace(settings, progress=False), limits=limits) as reranker:
+            _exit_on_sigterm()  # a local Ray has put its own handler there, which would stop it under the replicas
             Server(create_app(reranker, options), announce, drain_seconds, access_log).serve_on(bound)
+
+
+def _exit_on_sigterm() -> None:
+    """uvicorn raises the signal again once it has drained, which would end the process with the model still open."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())

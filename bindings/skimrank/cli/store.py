@@ -11,7 +11,7 @@ from .options import Json
 from .output import print_json, print_table, readable_bytes
 
 if TYPE_CHECKING:
-    from skimrank_engine.store.maintenance import Maintenance
+    from skimrank_engine.api.files import Maintenance
 
 app = typer.Typer(help="Inspect, check and tidy a store.", no_args_is_help=True)
 
@@ -19,7 +19,7 @@ Folder = Annotated[Path, typer.Option("--store", help="The store's folder.")]
 
 
 def _open(folder: Path) -> "closing[Maintenance]":
-    from skimrank_engine.store.maintenance import Maintenance
+    from skimrank_engine.api.files import Maintenance
 
     return closing(Maintenance(folder))
 

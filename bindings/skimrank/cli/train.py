@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from skimrank_engine.api.values import Recipe
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.settings import Settings
-from skimrank_engine.workflows.training.recipe import Recipe
 
 from .options import Encoding, Instruction, Json, model_flags
 from .output import note, print_json, print_table
 
 if TYPE_CHECKING:
-    from skimrank_engine.workflows.training.report import Report
+    from skimrank_engine.workflows.training.job import Report
 
 
 @model_flags(
@@ -62,17 +62,15 @@ def train(
 
     from transformers.utils.logging import disable_progress_bar
 
-    from skimrank_engine.datasets.corpora import DocumentFiles
-    from skimrank_engine.datasets.queries import read_queries
-    from skimrank_engine.datasets.trec import read_qrels, read_run
-    from skimrank_engine.workflows.training.output import CHECKPOINT
+    from skimrank_engine.api.files import DocumentFiles, read_qrels, read_queries, read_run
+    from skimrank_engine.workflows.training.job import can_resume
 
     from .. import training
 
     leads = os.environ.get("RANK", "0") == "0"  # under accelerate, one process speaks for all
     if not (leads and settings.progress and sys.stderr.isatty()):
         disable_progress_bar()
-    if leads and (output.expanduser() / CHECKPOINT).exists():
+    if leads and can_resume(output):
         note(f"Resuming the run in {output}")
     data = training.TrainingData(
         DocumentFiles(corpus, encoding=encoding),
@@ -94,7 +92,7 @@ def train(
 
 
 def _print_report(report: "Report") -> None:
-    from skimrank_engine.workflows.training.report import BEFORE, MEASURE
+    from skimrank_engine.workflows.training.job import BEFORE, MEASURE
 
     rows = [
         (

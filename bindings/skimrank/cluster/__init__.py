@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from skimrank_engine.base.extras import require
+from skimrank_engine.api.values import require
 
 require("ray", "ray")
 

@@ -1,5 +1,6 @@
 """Reaching the user's Ray cluster, or starting a local one that stays on loopback."""
 
+import atexit
 import logging
 import os
 import threading
@@ -10,18 +11,21 @@ from unittest.mock import patch
 import ray
 from ray import serve
 
-from skimrank_engine.errors import blame
+from skimrank_engine.errors import SkimrankError, blame
 
 _ANY_PORT_ON_LOOPBACK = {"127.0.0.1": "127.0.0.1:0", "::1": "[::1]:0"}
 
 _lock = threading.Lock()
 _users: list[object] = []
 _opened = ExitStack()
+_is_inherited = False
 
 
 @contextmanager
 def connected(address: str | None, cpus: int) -> Iterator[None]:
     """The last user to leave ends a connection that was made here. One that the user made is left alone."""
+    if _is_inherited:
+        raise SkimrankError("this process was forked from one that uses Ray, and cannot use it too; spawn it instead")
     with _lock:
         if not ray.is_initialized():
             address = address or os.environ.get("RAY_ADDRESS") or "local"
@@ -48,6 +52,18 @@ def keep_replica_private() -> None:
     if address := _ANY_PORT_ON_LOOPBACK.get(ray.util.get_node_ip_address()):
         add_port = replica.add_port_to_grpc_server
         replica.add_port_to_grpc_server = lambda server, _: add_port(server, address)
+
+
+def _leave_to_parent() -> None:
+    """In a forked child. Ray's threads stayed in the parent, so its calls and its exit hook would wait for ever."""
+    global _is_inherited
+    if ray.is_initialized():
+        _is_inherited = True
+        atexit.unregister(ray.shutdown)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 @contextmanager

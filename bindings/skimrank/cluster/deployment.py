@@ -4,36 +4,58 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import serve
 
-from skimrank_engine.base.hashing import digest
-from skimrank_engine.documents.source import Limits
+from skimrank_engine.api.files import Limits
+from skimrank_engine.api.values import digest
 from skimrank_engine.errors import SkimrankError, blame
-from skimrank_engine.settings import Settings
+from skimrank_engine.settings import Settings, check_range
 
 from .calls import Calls
-from .connection import is_private
+from .connection import connected, is_private
 from .folder import Folder
 from .shard import Replica
 
 
-def cores_each(shards: int) -> int:
-    """For a replica on a local cluster. Ray gives a worker as many threads as it has cores."""
-    return max((os.cpu_count() or 1) // shards, 1)
+@dataclass(frozen=True)
+class ClusterOptions:
+    """`ClusterReranker` describes them."""
+
+    shards: int | None
+    address: str | None
+    resources: Mapping[str, Any]
+    timeout: float
+    outage_timeout: float | None
+    keep_running: bool
+
+    def __post_init__(self) -> None:
+        check_range("timeout", self.timeout, 0.1)
+        check_range("outage_timeout", self.outage_timeout, 0.1)
 
 
 @contextmanager
-def deployed(
-    folder: Folder, settings: Settings, limits: Limits, resources: Mapping[str, Any], timeout: float, keep: bool
-) -> Iterator[Calls]:
-    """Replicas that are already running are joined, and left running."""
+def deployed(folder: Folder, settings: Settings, limits: Limits, options: ClusterOptions) -> Iterator[Calls]:
+    # For a local cluster. Ray gives a worker as many threads as it has cores.
+    cores_each = max((os.cpu_count() or 1) // folder.shards, 1)
+    with (
+        connected(options.address, folder.shards * cores_each + 1),
+        _replicas(folder, settings, limits, options) as calls,
+    ):
+        calls.timeout = options.outage_timeout or options.timeout
+        yield calls
+
+
+@contextmanager
+def _replicas(folder: Folder, settings: Settings, limits: Limits, options: ClusterOptions) -> Iterator[Calls]:
+    """Those that are already running are joined, and left running."""
+    keep = options.keep_running
     settings = _portable(settings)
-    name = "shard-" + digest(json.dumps([vars(settings), vars(limits)], default=str, sort_keys=True))[:12]
+    name = "shard-" + digest(json.dumps(vars(settings), default=str, sort_keys=True))[:12]
     running = _running(folder)
     if any(deployments - {name} for deployments in running.values()):
         raise SkimrankError(f"store {folder.path} is being served with other settings; see `skimrank cluster stop`")
@@ -41,8 +63,9 @@ def deployed(
     absent = {shard: application for shard, application in enumerate(applications) if application not in running}
     try:
         if absent:
-            _start(name, absent, folder, settings, limits, resources)
-        calls = Calls([serve.get_deployment_handle(name, application) for application in applications], timeout)
+            _start(name, absent, folder, settings, options.resources)
+        handles = [serve.get_deployment_handle(name, application) for application in applications]
+        calls = Calls(handles, limits, options.timeout)
         calls.everywhere("count")
     except BaseException:
         keep = False
@@ -74,9 +97,7 @@ def _running(folder: Folder) -> dict[str, set[str]]:
     return {name: set(known[name].deployments) for name in _applications(folder) if name in known}
 
 
-def _start(
-    name: str, absent: dict[int, str], folder: Folder, settings: Settings, limits: Limits, resources: Mapping[str, Any]
-) -> None:
+def _start(name: str, absent: dict[int, str], folder: Folder, settings: Settings, resources: Mapping[str, Any]) -> None:
     options = _default_resources(settings, folder.shards) | dict(resources)
     for amount in ("num_gpus", "num_cpus"):
         if not isinstance(options[amount], int | float):
@@ -101,7 +122,7 @@ def _start(
             logging_config={"enable_access_log": False},
         )
     targets = [
-        serve.RunTarget(deployment.bind(folder, shard, settings, limits, neighbours), application, route_prefix=None)
+        serve.RunTarget(deployment.bind(folder, shard, settings, neighbours), application, route_prefix=None)
         for shard, application in absent.items()
     ]
     serve.run_many(targets, wait_for_applications_running=False)

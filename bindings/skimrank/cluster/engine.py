@@ -1,93 +1,138 @@
-"""What stands in for the single-process `Engine`: scatter, gather, and then fuse and cascade once."""
+"""The engine's Protocol, met by calling the `Engine` in each shard's replica."""
 
-from collections import Counter
-from collections.abc import Sequence
+import heapq
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import cast
 
-from skimrank_engine.documents.source import Document, Limits, Source
-from skimrank_engine.errors import SkimrankError, UnknownIdError, listed
-from skimrank_engine.runtime.scheduler import ABANDONED
-from skimrank_engine.scoring import fusion, ranking
-from skimrank_engine.scoring.ranking import RankOptions
-from skimrank_engine.scoring.results import Result
-from skimrank_engine.settings import Mode
-from skimrank_engine.store.store import check_ids
+import ray.data
+
+from skimrank_engine.api.files import Document, Limits, Source
+from skimrank_engine.api.sharding import IndexJob, check_ids
+from skimrank_engine.api.values import Allowance, IndexCounts, Result
+from skimrank_engine.engine import (
+    Activity,
+    Calibration,
+    CalibrationOptions,
+    Documents,
+    Facts,
+    IndexOptions,
+    InheritedError,
+    OnEstimate,
+    RankOptions,
+)
+from skimrank_engine.errors import UnknownIdError, listed
+from skimrank_engine.settings import Mode, Settings
 
 from .calls import Calls
-from .feeding import read_here
-from .folder import by_shard
+from .deployment import ClusterOptions, deployed
+from .feeding import read_those_that_can_be, survey_dataset
+from .folder import Folder, by_shard
+from .holdings import ShardedHoldings
+from .indexer import ShardedIndexer
+from .ranking import Request, spend
+
+# A smaller shard is too poor a sample: its readout might hold only for its own documents, and refuse the others'.
+_LEAST_TO_CALIBRATE_ALONE = 32
 
 
 class ShardedEngine:
-    def __init__(self, calls: Calls, limits: Limits) -> None:
-        self._calls, self._limits, self._shards = calls, limits, len(calls.handles)
+    def __init__(self, settings: Settings, limits: Limits, options: ClusterOptions) -> None:
+        assert settings.store is not None
+        self.settings = settings
+        self.limits = limits
+        self._folder = Folder.open(settings.store, options.shards)
+        self._process = os.getpid()
+        with ExitStack() as stack:
+            self._calls = stack.enter_context(deployed(self._folder, settings, limits, options))
+            facts: Facts = self._calls.one(0, "facts")
+            self._stack = stack.pop_all()
+        self.facts = replace(facts, shards=self._folder.shards)
+
+    @property
+    def calls(self) -> Calls:
+        if os.getpid() != self._process:
+            raise InheritedError
+        self._calls.require_open()
+        return self._calls
 
     def rank(
-        self, query: str, documents: Sequence[Document] | None, ids: Sequence[str] | None, options: RankOptions
+        self,
+        query: str,
+        documents: Sequence[Document] | None,
+        ids: Sequence[str] | None,
+        options: RankOptions,
+        allowance: Allowance | None = None,
     ) -> list[Result]:
-        keys, sources = self._candidates(documents, ids)
-        # A shard gives only logits: what depends on the whole list is done here.
-        asked = RankOptions(
-            mode=options.mode,
-            instruction=options.instruction,
-            max_document_tokens=options.max_document_tokens,
-            adapter=options.adapter,
-        )
-        basis: set[tuple[str, str]] = set()
+        request = Request(self.calls, documents, ids, options)
+        if allowance:
+            request.charge(allowance)
+        return request.rank(query)
 
-        def score(indices: Sequence[int], mode: Mode) -> list[Result]:
-            positions = by_shard((keys[index] for index in indices), self._shards)
-            owned = {shard: [indices[position] for position in own] for shard, own in positions.items()}
-            arguments = {
-                shard: (query, [sources[n] for n in own], None, asked, mode)
-                if sources
-                else (query, None, [keys[n] for n in own], asked, mode)
-                for shard, own in owned.items()
-            }
-            results: dict[int, Result] = {}
-            for shard, scored in self._calls.scatter("score", arguments, ABANDONED.get()).items():
-                results.update(zip(owned[shard], scored.results, strict=True))
-                basis.update(scored.basis)
-            _require_alike(basis)
-            return [results[index] for index in indices]
+    def index(self, documents: Documents, options: IndexOptions, on_estimate: OnEstimate = None) -> IndexCounts:
+        indexer = ShardedIndexer(self.calls, self._folder, options, self.settings.progress)
+        job = IndexJob(indexer, ShardedHoldings(self.calls), self.delete, self.limits, options, on_estimate)
+        if isinstance(documents, ray.data.Dataset):
+            return job.write(survey_dataset(documents), documents)
+        return job.run(documents)
 
-        return ranking.rank(score, len(keys), options, self._fusion_weight(keys, options))
+    def admit(self, documents: Mapping[str, Document], allowance: Allowance) -> None:
+        sources = read_those_that_can_be(documents.items(), self.limits)
+        read = list(sources.items())
+        owned = by_shard(sources, self._folder.shards)
+        spend(self.calls, "admit", {shard: (dict(read[n] for n in own),) for shard, own in owned.items()}, allowance)
+
+    def calibrate(self, options: CalibrationOptions) -> Calibration:
+        """On the largest shard, which is a random sample. Every shard gets the readout."""
+        counts = self.calls.everywhere("count")
+        documents = None
+        if max(counts) < _LEAST_TO_CALIBRATE_ALONE:
+            documents = {id_: source for own in self.calls.everywhere("sources") for id_, source in own.items()}
+        calibration: Calibration = self.calls.one(counts.index(max(counts)), "calibrate", options, documents)
+        self.calls.everywhere("save_readout", calibration.readout)
+        return calibration
 
     def delete(self, ids: Sequence[str]) -> None:
-        ids, _ = self._candidates(None, ids)
-        owned = {shard: ([ids[n] for n in own],) for shard, own in by_shard(ids, self._shards).items()}
-        known = {id_ for answer in self._calls.scatter("known", owned).values() for id_ in answer}
+        check_ids(ids)
+        known = {id_ for own in self.calls.by_id("known", ids) for id_ in own}
         if unknown := [id_ for id_ in ids if id_ not in known]:
             raise UnknownIdError(f"unknown id: {listed(unknown)}")
-        self._calls.scatter("delete", owned)
+        self.calls.by_id("delete", ids)
+
+    def ids(self) -> Iterator[str]:
+        return iter(heapq.merge(*self.calls.everywhere("ids")))
+
+    def count(self) -> int:
+        return sum(self.calls.everywhere("count"))
+
+    def source(self, id_: str) -> Source:
+        return cast(Source, self.calls.owner(id_, "source", id_))
+
+    def shortened(self, query: str, tokens: int) -> str:
+        """Any shard could answer. Choosing by the query spreads the work."""
+        return cast(str, self.calls.owner(query, "shortened", query, tokens))
+
+    def prompt_tokens(self, query: str, instruction: str | None) -> int:
+        return cast(int, self.calls.owner(query, "prompt_tokens", query, instruction))
+
+    def fingerprint(self, mode: Mode, instruction: str | None) -> str:
+        return cast(str, self.calls.one(0, "fingerprint", mode, instruction))
+
+    def activity(self) -> list[Activity | None]:
+        return self.calls.reports("activity")
+
+    def stopped(self) -> str | None:
+        return self._calls.stopped()
+
+    def outage(self) -> str | None:
+        return "; ".join(self.calls.outages()) or None
 
     def warm_up(self, mode: Mode, instruction: str | None) -> None:
-        self._calls.everywhere("warm_up", mode, instruction)
+        self.calls.everywhere("warm_up", mode, instruction)
 
-    def _candidates(
-        self, documents: Sequence[Document] | None, ids: Sequence[str] | None
-    ) -> tuple[list[str], list[Source]]:
-        """A document that comes with the query is routed by its content, so it too stays hot on one replica."""
-        if (documents is None) == (ids is None):
-            raise SkimrankError("give either documents or ids")
-        if ids is not None:
-            check_ids(ids)
-            return list(ids), []
-        sources = [read_here(document, f"document {n}", self._limits) for n, document in enumerate(documents or ())]
-        return [source.key for source in sources], sources
-
-    def _fusion_weight(self, keys: Sequence[str], options: RankOptions) -> float:
-        if options.fusion_weight is not None:
-            return options.fusion_weight
-        if options.retriever_scores is None or not keys:
-            return fusion.DEFAULT_WEIGHT
-        (shard,) = by_shard(keys[:1], self._shards)  # one that this query needs anyway
-        weight: float = self._calls.one(shard, "fusion_weight", options)
-        return weight
-
-
-def _require_alike(basis: set[tuple[str, str]]) -> None:
-    differing = sorted(aspect for aspect, kinds in Counter(aspect for aspect, _ in basis).items() if kinds > 1)
-    if differing == ["readout"]:
-        raise SkimrankError("the shards have different readouts; unless a calibration is under way, calibrate again")
-    if differing:
-        raise SkimrankError(f"the shards differ in their {' and '.join(differing)}; give every node the same files")
+    def close(self) -> None:
+        if os.getpid() == self._process:
+            self._calls.closed = True
+            self._stack.close()

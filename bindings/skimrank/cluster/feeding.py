@@ -1,25 +1,31 @@
 """Indexing as a Ray Data pipeline. Its tasks hand each document to the replica that owns it, which encodes it."""
 
-import json
+import pickle
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import ray.data
 
-from skimrank_engine.base.streams import batches
-from skimrank_engine.documents.source import Document, Item, Limits, Source, document_name, read_source
+from skimrank_engine.api.files import Document, Limits, Source
+from skimrank_engine.api.sharding import (
+    Incoming,
+    IndexOptions,
+    Item,
+    Origin,
+    Survey,
+    batches,
+    document_name,
+    read_source,
+    survey,
+)
+from skimrank_engine.api.values import IndexCounts
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.store.counts import IndexCounts
-from skimrank_engine.store.origins import Origin
 
 from .calls import Calls
 from .folder import by_shard
-
-if TYPE_CHECKING:
-    from skimrank_engine.workflows.indexing.surveying import Incoming
 
 _ITEM = pa.struct({"kind": pa.string(), "data": pa.large_binary()})
 _ORIGIN = pa.struct({"path": pa.binary(), "row": pa.string()})
@@ -31,16 +37,31 @@ _BLOCK_BYTES, _ROUND_BYTES = 32 << 20, 512 << 20
 _LEAST_TASKS, _MOST_TASKS = 2, 8
 
 
+class Outcome(NamedTuple):
+    """Of one call to a shard."""
+
+    documents: int
+    counts: IndexCounts
+    failures: dict[str, str]
+
+
 def read_here(document: Document, otherwise: str, limits: Limits) -> Source:
     """A path means the caller's file, which a node may not have."""
     name = document_name(document, otherwise)
     return Source(read_source(document, name, limits).items, name)
 
 
-def survey_dataset(dataset: Any) -> tuple[int, list[tuple[str, Document]]]:
-    """Only the ids and the first few documents come to the caller."""
-    from skimrank_engine.workflows.indexing.surveying import survey
+def read_those_that_can_be(documents: Iterable[tuple[str, Document]], limits: Limits) -> dict[str, Source]:
+    """Indexing reports the others when their turn comes."""
+    sources = {}
+    for id_, document in documents:
+        with suppress(SkimrankError):
+            sources[id_] = read_here(document, repr(id_), limits)
+    return sources
 
+
+def survey_dataset(dataset: Any) -> Survey:
+    """Only the ids and the first few documents come to the caller."""
     first = [row for table in _tables(dataset.limit(_SAMPLE)) for row in table.to_pylist()]
     if not first:
         return 0, []
@@ -51,40 +72,46 @@ def survey_dataset(dataset: Any) -> tuple[int, list[tuple[str, Document]]]:
 
 
 def feed(
-    documents: "Incoming",
-    calls: Calls,
-    options: tuple[object, ...],
-    limits: Limits,
-    advance: Callable[[int], object],
+    documents: Incoming, calls: Calls, options: IndexOptions, advance: Callable[[int], object]
 ) -> tuple[IndexCounts, dict[str, str]]:
     """Returns the counts, and why each document that was not indexed was not."""
-    warnings.filterwarnings("ignore", "The maximum number of concurrent tasks for .*_deliver")  # of a small corpus
     failures: dict[str, str] = {}
     counts = IndexCounts()
-    shards = len(calls.handles)
-    for dataset in _datasets(documents, shards, limits, failures):
-        outcomes = dataset.map_batches(
-            _deliver,
-            fn_args=(calls, options),
-            batch_size=None,
-            batch_format="pyarrow",
-            compute=ray.data.TaskPoolStrategy(size=min(max(shards, _LEAST_TASKS), _MOST_TASKS)),
-            num_cpus=0,  # they only wait, and the replicas may hold every core
-        )
-        for table in _tables(outcomes):
-            for outcome in map(json.loads, table["outcome"].to_pylist()):
-                if "error" in outcome:
-                    raise SkimrankError(outcome["error"])
-                counts += IndexCounts(**outcome["counts"])
-                failures |= outcome["failures"]
-                advance(outcome["documents"])
+    for table in _delivered(documents, calls, options, failures):
+        for outcome in map(pickle.loads, table["outcome"].to_pylist()):
+            if isinstance(outcome, SkimrankError):
+                raise outcome
+            counts += outcome.counts
+            failures |= outcome.failures
+            advance(outcome.documents)
     return counts, failures
 
 
-def _datasets(documents: Any, shards: int, limits: Limits, failures: dict[str, str]) -> Iterable[Any]:
+def _delivered(documents: Any, calls: Calls, options: IndexOptions, failures: dict[str, str]) -> Iterator[Any]:
     if isinstance(documents, ray.data.Dataset):
-        return [documents.select_columns(_COLUMNS)]
+        yield from _deliver_in_tasks(documents.select_columns(_COLUMNS), calls, options)
+        return
+    for blocks in _rounds(documents, len(calls.handles), calls.limits, failures):
+        if len(blocks) == 1:  # as a server's requests mostly are; one task would gain nothing, and is slow to start
+            yield from _deliver(blocks[0], calls, options)
+        else:
+            yield from _deliver_in_tasks(ray.data.from_arrow(blocks), calls, options)
 
+
+def _deliver_in_tasks(dataset: Any, calls: Calls, options: IndexOptions) -> Iterator[Any]:
+    warnings.filterwarnings("ignore", "The maximum number of concurrent tasks for .*_deliver")  # of a small corpus
+    outcomes = dataset.map_batches(
+        _deliver,
+        fn_args=(calls, options),
+        batch_size=None,
+        batch_format="pyarrow",
+        compute=ray.data.TaskPoolStrategy(size=min(max(len(calls.handles), _LEAST_TASKS), _MOST_TASKS)),
+        num_cpus=0,  # they only wait, and the replicas may hold every core
+    )
+    return _tables(outcomes)
+
+
+def _rounds(documents: Incoming, shards: int, limits: Limits, failures: dict[str, str]) -> Iterator[list[Any]]:
     def sources() -> Iterator[tuple[str, Source, Origin | None]]:
         for id_, document, *origin in documents:
             try:
@@ -107,7 +134,7 @@ def _datasets(documents: Any, shards: int, limits: Limits, failures: dict[str, s
     least = _BLOCK_BYTES // (_DOCUMENTS_PER_CALL * shards)
     tables = map(table, batches(sources(), lambda pair: max(pair[1].size, least), _BLOCK_BYTES))
     # Blocks of short texts count as 2 MB, which bounds how many a round has.
-    return map(ray.data.from_arrow, batches(tables, lambda block: max(block.nbytes, 2 << 20), _ROUND_BYTES))
+    return batches(tables, lambda block: max(block.nbytes, 2 << 20), _ROUND_BYTES)
 
 
 def _documents(table: Any) -> Iterator[tuple[str, Document, Origin | None]]:
@@ -119,22 +146,22 @@ def _documents(table: Any) -> Iterator[tuple[str, Document, Origin | None]]:
             yield row["id"], row["document"], None
 
 
-def _deliver(table: Any, calls: Calls, options: tuple[object, ...]) -> Iterator[Any]:
+def _deliver(table: Any, calls: Calls, options: IndexOptions) -> Iterator[Any]:
     shards = len(calls.handles)
     for documents in batches(_documents(table), lambda _: 1, _DOCUMENTS_PER_CALL * shards):
         owned = by_shard((id_ for id_, _, _ in documents), shards)
-        arguments = {shard: ([documents[n] for n in own], len(own), *options) for shard, own in owned.items()}
+        arguments = {shard: ([documents[n] for n in own], len(own), options) for shard, own in owned.items()}
         try:
             answers = calls.scatter("index", arguments)
         except SkimrankError as error:  # it ends the whole run
-            yield _outcome(error=str(error))
+            yield _row(error)
             return
         for shard, (counts, failures) in answers.items():
-            yield _outcome(documents=len(owned[shard]), counts=asdict(counts), failures=failures)
+            yield _row(Outcome(len(owned[shard]), counts, failures))
 
 
-def _outcome(**facts: object) -> Any:
-    return pa.table({"outcome": [json.dumps(facts)]})
+def _row(outcome: Outcome | SkimrankError) -> Any:
+    return pa.table({"outcome": [pickle.dumps(outcome)]})
 
 
 def _tables(dataset: Any) -> Iterator[Any]:

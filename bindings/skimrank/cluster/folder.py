@@ -10,10 +10,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from skimrank_engine.base.hashing import digest
+from skimrank_engine.api.sharding import CATALOGUE, SHARDS_RECORD
+from skimrank_engine.api.values import digest
 from skimrank_engine.errors import SkimrankError, blame
 from skimrank_engine.settings import check_range
-from skimrank_engine.store.formats import CATALOGUE, SHARDS_RECORD
 
 FORMAT = 1
 RECORD = SHARDS_RECORD

@@ -4,10 +4,9 @@ import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 
-from skimrank_engine.store.origins import Held, Origin
+from skimrank_engine.api.sharding import Held, Origin
 
 from .calls import Calls
-from .folder import by_shard
 
 
 class ShardedHoldings:
@@ -15,8 +14,7 @@ class ShardedHoldings:
         self._calls = calls
 
     def held(self, ids: Sequence[str]) -> dict[str, Held]:
-        owned = {shard: ([ids[n] for n in own],) for shard, own in by_shard(ids, len(self._calls.handles)).items()}
-        return {id_: held for answer in self._calls.scatter("held", owned).values() for id_, held in answer.items()}
+        return {id_: held for answer in self._calls.by_id("held", ids) for id_, held in answer.items()}
 
     def ids_from(self, origins: Sequence[Origin]) -> dict[Origin, list[str]]:
         found: dict[Origin, list[str]] = defaultdict(list)

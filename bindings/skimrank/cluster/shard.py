@@ -1,30 +1,32 @@
-"""What runs in a replica: a `Reranker` over one shard, which no other process opens."""
+"""What runs in a replica: an `Engine` over one shard, which no other process opens."""
 
 import threading
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from skimrank_engine.base.hashing import digest
-from skimrank_engine.datasets.trec import Run
-from skimrank_engine.documents.source import Document, Limits, Source
+from skimrank_engine.api.files import Document, Limits, Source
+from skimrank_engine.api.sharding import Incoming
+from skimrank_engine.api.values import Allowance, IndexCounts, Result, TooLargeError
+from skimrank_engine.engine import (
+    Activity,
+    Calibration,
+    CalibrationOptions,
+    Engine,
+    Estimate,
+    Facts,
+    IndexOptions,
+    RankOptions,
+    default_host_bytes,
+)
 from skimrank_engine.errors import IndexingError, SkimrankError, blame
-from skimrank_engine.scoring.ranking import RankOptions
-from skimrank_engine.scoring.readout import Readout
-from skimrank_engine.scoring.results import Result
 from skimrank_engine.settings import Mode, Settings
-from skimrank_engine.store.budgets import default_host_bytes
-from skimrank_engine.store.counts import IndexCounts
-from skimrank_engine.workflows.calibration.calibrator import Calibration
-from skimrank_engine.workflows.indexing.indexer import Indexer
-from skimrank_engine.workflows.indexing.surveying import Incoming
 
 from ..pending import Pending
-from ..reranker import Reranker
 from .connection import keep_replica_private
 from .folder import Folder
 
@@ -36,8 +38,10 @@ class Scored(NamedTuple):
     basis: set[tuple[str, str]]  # all that must be alike in every shard: its name, and its fingerprint
 
 
-class Shard:
-    def __init__(self, folder: Folder, number: int, settings: Settings, limits: Limits) -> None:
+class Owner:
+    """Holds a shard's lock and its engine."""
+
+    def __init__(self, folder: Folder, number: int, settings: Settings) -> None:
         path = folder.shard_path(number)
         with ExitStack() as stack:
             # SQLite's log is shared through memory, so a store's processes must all be on one host.
@@ -47,92 +51,124 @@ class Shard:
                 except Timeout:
                     raise SkimrankError(f"{path} is in use by another cluster, or by a replica cut off") from None
             own = replace(settings, store=path, progress=False)
-            self._reranker = reranker = stack.enter_context(Reranker(**vars(own), limits=limits))
+            self.engine = stack.enter_context(closing(Engine(own, Limits())))
             self.close = stack.pop_all().close
-        self.engine = reranker.engine
-        self.count, self.warm_up, self.fusion_weight = reranker.count, reranker.warm_up, self.engine.fusion_weight
-        catalogue = self.engine.store.catalogue
-        self.held = catalogue.held
-        self.ids_from = catalogue.ids_from
-        self.ids_between = catalogue.ids_between
+
+
+class Shard:
+    """All that a caller may ask of a replica."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.count = engine.count
+        self.source = engine.source
+        self.shortened = engine.shortened
+        self.prompt_tokens = engine.prompt_tokens
+        self.fingerprint = engine.fingerprint
+        self.fusion_weight = engine.fusion_weight
+        self.save_readout = engine.save_readout
+        self.warm_up = engine.warm_up
+        self.held = engine.holdings.held
+        self.ids_from = engine.holdings.ids_from
+        self.ids_between = engine.holdings.ids_between
+
+    def facts(self) -> Facts:
+        return self.engine.facts
+
+    def activity(self) -> Activity:
+        (activity,) = self.engine.activity()
+        return activity
+
+    def charge(
+        self, sources: list[Source] | None, ids: list[str] | None, options: RankOptions, allowance: Allowance
+    ) -> Allowance:
+        """Returns what was spent. If that is too much, the caller's sum is too, and it raises the error."""
+        with suppress(TooLargeError):
+            self.engine.charge(sources, ids, options, allowance)
+        return allowance
+
+    def admit(self, documents: Mapping[str, Source], allowance: Allowance) -> Allowance:
+        with suppress(TooLargeError):
+            self.engine.admit(documents, allowance)
+        return allowance
 
     def score(
         self, query: str, sources: list[Source] | None, ids: list[str] | None, options: RankOptions, mode: Mode
     ) -> Scored:
         # Taken on both sides, in case a new readout is saved meanwhile.
-        before = self._basis(options)
+        before = self.engine.basis(options.mode, options.instruction)
         results = self.engine.rank(query, sources, ids, replace(options, mode=mode))
-        return Scored(sorted(results, key=lambda result: result.index), before | self._basis(options))
+        after = self.engine.basis(options.mode, options.instruction)
+        return Scored(sorted(results, key=lambda result: result.index), before.items() | after.items())
 
-    def estimate(self, count: int, sample: list[tuple[str, Document]], instruction: str | None, prefixes: bool) -> int:
-        return Indexer(self.engine, instruction, prefixes).estimate(count, sample).bytes
+    def estimate(self, count: int, sample: list[tuple[str, Document]], options: IndexOptions) -> Estimate:
+        return self.engine.indexer(options).estimate(count, sample)
 
-    def index(
-        self, documents: Incoming, count: int, instruction: str | None, prefixes: bool, replace: bool
-    ) -> tuple[IndexCounts, dict[str, str]]:
+    def index(self, documents: Incoming, count: int, options: IndexOptions) -> tuple[IndexCounts, dict[str, str]]:
         try:
-            return Indexer(self.engine, instruction, prefixes).run(documents, count, replace), {}
+            return self.engine.indexer(options).run(documents, count, options.replace), {}
         except IndexingError as error:
             return error.counts, error.failures
 
     def ids(self) -> list[str]:
-        return list(self._reranker.ids())
+        return list(self.engine.ids())
+
+    def sources(self) -> dict[str, Source]:
+        return {id_: self.source(id_) for id_ in self.ids()}
 
     def known(self, ids: Sequence[str]) -> list[str]:
-        return list(self.engine.store.catalogue.sources_of(ids))
+        return list(self.held(ids))
 
     def delete(self, ids: Sequence[str]) -> None:
         """Passes over ids that are gone, since a call is sent again if its replica dies."""
-        self._reranker.delete(self.known(ids))
+        self.engine.delete(self.known(ids))
 
-    def calibrate(self, queries: Any, run: Run | None, options: dict[str, Any]) -> Calibration:
-        if run is not None:
-            run = {query: {id_: scores[id_] for id_ in self.known(list(scores))} for query, scores in run.items()}
-        return self._reranker.calibrate(queries, run=run, **options)
-
-    def save_readout(self, readout: Readout) -> None:
-        self.engine.readouts.save(readout)
-
-    def _basis(self, options: RankOptions) -> set[tuple[str, str]]:
-        basis = self.engine.readouts.fitted_on(options.instruction)
-        if options.mode != "exact":
-            readout = self.engine.readouts.require(options.instruction)
-            basis["readout"] = digest(readout.weights.numpy().tobytes(), readout.offset, readout.fusion_weight)
-        return set(basis.items())
+    def calibrate(self, options: CalibrationOptions, documents: Mapping[str, Source] | None) -> Calibration:
+        """On `documents`, or else on this shard's own."""
+        if documents is None and options.run is not None:
+            run = {query: {id_: own[id_] for id_ in self.known(list(own))} for query, own in options.run.items()}
+            options = replace(options, run=run)
+        return self.engine.calibrate(options, documents)
 
 
 class Replica:
     """The Serve deployment. It returns a `SkimrankError` as a value, so that it reaches the caller as it was raised."""
 
-    _shard: Shard | None = None
+    _owner: Owner | None = None
 
-    def __init__(self, folder: Folder, number: int, settings: Settings, limits: Limits, neighbours: int) -> None:
+    def __init__(self, folder: Folder, number: int, settings: Settings, neighbours: int) -> None:
         keep_replica_private()
         if settings.host_cache_bytes is None:
             settings = replace(settings, host_cache_bytes=default_host_bytes() // neighbours)
-        self._open = partial(Shard, folder, number, settings, limits)
+        self._open = partial(Owner, folder, number, settings)
         self._require_folder = partial(folder.shard_path, number)
         self._opening, self._pending = threading.Lock(), Pending(settings.max_pending)
         with suppress(SkimrankError):  # each call tries again, and reports it
             self._opened()
 
-    async def __call__(self, method: str, *arguments: object) -> object:
+    async def __call__(self, limits: Limits, method: str, *arguments: object) -> object:
+        """Callers bring their own limits, so that a server and an indexing job can share replicas."""
+
+        def work() -> object:
+            shard = Shard(self._opened().engine.within(limits))
+            return getattr(shard, method)(*arguments)
+
         try:
-            return await self._pending.run(lambda: getattr(self._opened(), method)(*arguments))
+            return await self._pending.run(work)
         except SkimrankError as error:
             return error
 
     def check_health(self) -> None:
         """Serve replaces a replica for which this raises."""
-        if self._shard and (cause := self._shard.engine.scheduler.stopped):
+        if self._owner and (cause := self._owner.engine.stopped()):
             raise SkimrankError(cause)
 
     def __del__(self) -> None:
-        if self._shard:
-            self._shard.close()
+        if self._owner:
+            self._owner.close()
 
-    def _opened(self) -> Shard:
+    def _opened(self) -> Owner:
         self._require_folder()  # a store that is rebuilt at its path may be sharded otherwise, and has other owners
         with self._opening:
-            self._shard = self._shard or self._open()
-            return self._shard
+            self._owner = self._owner or self._open()
+            return self._owner

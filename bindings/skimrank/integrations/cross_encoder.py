@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from skimrank_engine.documents.source import Document
+from skimrank_engine.api.files import Document
+from skimrank_engine.api.values import Result
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.scoring.results import Result
 from skimrank_engine.settings import DEFAULT_MODEL, Mode
 
 from ..containers import as_list

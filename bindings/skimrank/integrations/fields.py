@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from skimrank_engine.documents.source import Document
+from skimrank_engine.api.files import Document
 from skimrank_engine.settings import Mode
 
 from ..reranker import Reranker

@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.callbacks import Callbacks
 from langchain_core.documents import BaseDocumentCompressor, Document
 
-from skimrank_engine.scoring.results import Result
+from skimrank_engine.api.values import Result
 
 from ..containers import as_list
 from .fields import RerankFields

@@ -8,9 +8,9 @@ from typing import Any
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import BaseNode, ImageNode, MetadataMode, Node, NodeWithScore, QueryBundle
 
-from skimrank_engine.documents.source import Document
+from skimrank_engine.api.files import Document
+from skimrank_engine.api.values import Result
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.scoring.results import Result
 
 from ..containers import as_list
 from .fields import RerankFields

@@ -9,8 +9,7 @@ import numpy as np
 from mteb.models import ModelMeta
 from numpy.typing import NDArray
 
-from skimrank_engine.base.hashing import digest
-from skimrank_engine.documents.source import Document
+from skimrank_engine.api.files import Document
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.settings import Mode
 
@@ -28,20 +27,14 @@ class MtebReranker:
     def __init__(self, reranker: Reranker, mode: Mode = "exact", instruction: str | None = None) -> None:
         self._rank = partial(reranker.rank, mode=mode, instruction=instruction)
         engine = reranker.engine
-        readout = b"" if mode == "exact" else engine.readouts.require(instruction).to_bytes()
-        settings = (
-            engine.settings.max_length,
-            engine.model.identity.visual_tokens,
-            engine.readouts.fitted_on(instruction),
-        )
         self.mteb_model_meta = ModelMeta.create_empty(
             {
                 "name": f"skimrank/{Path(engine.settings.model).name}",
                 # MTEB caches results by name and revision, so whatever changes a score must change this.
-                "revision": digest(mode, readout, *settings),
+                "revision": engine.fingerprint(mode, instruction),
                 "model_type": ["cross-encoder"],
                 "modalities": ["text", "image"],
-                "max_tokens": engine.model.profile.pair_tokens,
+                "max_tokens": engine.facts.pair_tokens,
             }
         )
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter, itemgetter
 
-from skimrank_engine.documents.source import Document
+from skimrank_engine.api.files import Document
+from skimrank_engine.api.values import Result
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.scoring.results import Result
 
 
 def score_pairs(

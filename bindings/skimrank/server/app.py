@@ -128,7 +128,7 @@ async def delete_document(request: Request, id: str) -> Response:
 @router.head("/health", include_in_schema=False)
 @router.get("/health")
 async def health(request: Request) -> Response:
-    service_of(request).check_ready()
+    await asyncio.to_thread(service_of(request).check_health)
     return json_reply({"status": "ready"})
 
 

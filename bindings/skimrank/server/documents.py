@@ -10,8 +10,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field
 
-from skimrank_engine.documents import images
-from skimrank_engine.documents.source import Document, Element, Source
+from skimrank_engine.api.files import Document, Element, Source, open_image
 from skimrank_engine.errors import SkimrankError, blame
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
@@ -114,7 +113,7 @@ def content_parts(source: Source) -> list[dict[str, object]]:
         elif item.kind == "pdf":
             parts.append({"type": "file", "file": {"file_data": _data_url("application/pdf", item.data)}})
         else:
-            url = _data_url(Image.MIME.get(images.open_image(item.data).format or ""), item.data)
+            url = _data_url(Image.MIME.get(open_image(item.data).format or ""), item.data)
             parts.append({"type": "image_url", "image_url": {"url": url}})
     return parts
 

@@ -13,6 +13,8 @@ from starlette.exceptions import HTTPException as RoutingError
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
+from skimrank_engine.api.values import TooLargeError
+from skimrank_engine.engine import StoppedError
 from skimrank_engine.errors import (
     IndexingError,
     NotFiniteError,
@@ -21,8 +23,6 @@ from skimrank_engine.errors import (
     StoreError,
     UnknownIdError,
 )
-from skimrank_engine.pairs.allowance import TooLargeError
-from skimrank_engine.runtime.scheduler import StoppedError
 
 _log = logging.getLogger("skimrank")
 

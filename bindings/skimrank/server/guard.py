@@ -10,8 +10,8 @@ from fastapi import HTTPException
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from skimrank_engine.api.values import TooLargeError
 from skimrank_engine.errors import blame
-from skimrank_engine.pairs.allowance import TooLargeError
 
 from .errors import error_reply
 from .options import ServerOptions

@@ -27,7 +27,7 @@ class ServerOptions:
     max_pages: int = 2_000
     max_tokens: int = 4_000_000
 
-    body_seconds: float = 30  # that a body may pause for
+    body_seconds: float = 30  # that a body may pause for, and that headers may take
 
     def __post_init__(self) -> None:
         check_choice("mode", self.mode, Mode)

@@ -9,9 +9,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from skimrank_engine.documents.text import decoded
+from skimrank_engine.api.values import TooLargeError, decoded
 from skimrank_engine.errors import SkimrankError, blame
-from skimrank_engine.pairs.allowance import TooLargeError
 
 from .options import ServerOptions
 from .requests import COUNTED

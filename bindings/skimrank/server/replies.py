@@ -7,8 +7,7 @@ from typing import Any, Literal, NamedTuple, NotRequired, cast
 
 from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's own
 
-from skimrank_engine.documents.geometry import Box
-from skimrank_engine.scoring.results import Part, Result
+from skimrank_engine.api.values import Box, Part, Result
 from skimrank_engine.settings import Mode
 
 from .documents import Given, echoed

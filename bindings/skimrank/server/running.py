@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import uvicorn
 from fastapi import FastAPI
 
+from .connections import timing_headers
 from .options import DRAIN_SECONDS
 from .service import Service
 from .sockets import bind, url_of
@@ -17,8 +18,10 @@ class Server(uvicorn.Server):
     """Says when it is ready, and stops if the warm-up fails. When told to stop, it first answers what is under way."""
 
     def __init__(self, app: FastAPI, on_ready: Callable[[], object], drain_seconds: int, access_log: bool) -> None:
+        self._service: Service = app.state.service
         config = uvicorn.Config(
             app,
+            http=timing_headers(self._service.options.body_seconds),
             lifespan="on",
             log_config=None,
             access_log=access_log,
@@ -28,7 +31,6 @@ class Server(uvicorn.Server):
             timeout_keep_alive=75,
         )
         super().__init__(config)
-        self._service: Service = app.state.service
         self._on_ready: Callable[[], object] | None = on_ready
 
     def serve_on(self, bound: socket.socket) -> None:

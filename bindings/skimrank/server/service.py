@@ -8,11 +8,10 @@ from pathlib import Path
 from fastapi import HTTPException
 from scipy.special import logit
 
-from skimrank_engine.documents.source import Document
+from skimrank_engine.api.files import Document
+from skimrank_engine.api.values import Allowance, Result
+from skimrank_engine.engine import RankOptions
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.pairs.allowance import Allowance, TooLargeError
-from skimrank_engine.scoring.ranking import RankOptions
-from skimrank_engine.scoring.results import Result
 
 from ..integrations.pairs import score_pairs
 from ..reranker import Reranker
@@ -44,8 +43,14 @@ class Service:
     def check_ready(self) -> None:
         if self.failure:
             raise HTTPException(503, f"the warm-up failed with {type(self.failure).__name__}")
-        if trouble := self.engine.scheduler.stopped or (None if self.warm else "warming up"):
+        if trouble := self.engine.stopped() or (None if self.warm else "warming up"):
             raise HTTPException(503, trouble)
+
+    def check_health(self) -> None:
+        """With a shard down, the server is not healthy, and yet answers the requests that need only the others."""
+        self.check_ready()
+        if outage := self.engine.outage():
+            raise HTTPException(503, outage)
 
     def rerank(self, request: RerankRequest, given: list[Given] | None) -> Scored:
         options = replace(
@@ -75,32 +80,25 @@ class Service:
         return Scored(results, sorted(warnings))
 
     def put(self, documents: Mapping[str, Document]) -> None:
-        allowance = self._allowance()
-        for id_, document in documents.items():
-            try:
-                self.engine.corpus.read(document, repr(id_), allowance)
-            except TooLargeError:
-                raise
-            except SkimrankError:  # `index` names those that cannot be read, and stores the rest
-                continue
+        self.engine.admit(documents, self._allowance())
         self.reranker.index(documents, instruction=self.options.instruction)
 
     def get(self, id_: str) -> StoredDocument:
-        (source,) = self.engine.store.sources_of([id_])
-        return {"id": id_, "content": content_parts(self.engine.corpus.stored_source(source, repr(id_)))}
+        return {"id": id_, "content": content_parts(self.engine.source(id_))}
 
     def info(self) -> dict[str, object]:
         """TEI's fields, and then our own."""
-        engine, options, per_document = self.engine, self.options, self.engine.corpus.limits
+        engine = self.engine
+        options = self.options
         return {
             "model_id": self.name,
             "served_model_name": self.name,
             "model_sha": None,
-            "model_dtype": engine.model.placement.dtype_name,
+            "model_dtype": engine.facts.dtype,
             "model_type": {"reranker": {"id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}}},
             "max_concurrent_requests": self.reranker.pending.limit,
-            "max_input_length": engine.model.profile.pair_tokens,
-            "max_batch_tokens": engine.batch_tokens,
+            "max_input_length": engine.facts.pair_tokens,
+            "max_batch_tokens": engine.facts.batch_tokens,
             "max_batch_requests": None,
             "max_client_batch_size": options.max_documents,
             "auto_truncate": True,
@@ -108,14 +106,15 @@ class Service:
             "version": version("skimrank"),
             "mode": options.mode,
             "backend": engine.settings.backend,
-            "stored_documents": engine.store.catalogue.count(),
+            "shards": engine.facts.shards,
+            "stored_documents": engine.count(),
             "request_limits": {
                 "bytes": options.max_body_bytes,
                 "documents": options.max_documents,
                 "pages": options.max_pages,
                 "tokens": options.max_tokens,
             },
-            "document_limits": per_document,
+            "document_limits": engine.limits,
         }
 
     def _allowance(self) -> Allowance:
@@ -158,13 +157,13 @@ class Service:
         return Scored(results, warnings)
 
     def _cut_query(self, query: str, tokens: int) -> str:
-        if tokens >= self.engine.model.profile.pair_tokens:  # a query that long is refused, cut or not
+        if tokens >= self.engine.facts.pair_tokens:  # a query that long is refused, cut or not
             return query
-        return self.engine.model.prompter.shortened(query, tokens)
+        return self.engine.shortened(query, tokens)
 
     def _document_room(self, query: str, pair_tokens: int, options: RankOptions) -> int:
-        prompt = self.engine.router.whole(options.instruction).prompt(query)
-        if (room := pair_tokens - len(prompt.head) - len(prompt.tail)) < 8:
+        room = pair_tokens - self.engine.prompt_tokens(query, options.instruction)
+        if room < 8:
             raise SkimrankError(f"truncate_prompt_tokens leaves no room: the prompt takes {pair_tokens - room} tokens")
         return min(room, options.max_document_tokens or room)
 

@@ -8,8 +8,8 @@ from operator import attrgetter
 from fastapi import HTTPException
 from starlette.types import Message, Receive
 
+from skimrank_engine.api.values import TooLargeError
 from skimrank_engine.errors import OverloadedError
-from skimrank_engine.pairs.allowance import TooLargeError
 
 from .options import ServerOptions
 

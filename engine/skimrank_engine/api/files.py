@@ -1,0 +1,27 @@
+"""Users' documents, tables and stores, which can be read with no model."""
+
+from ..base.streams import progress_bar
+from ..datasets.corpora import DocumentFiles, Located
+from ..datasets.queries import read_queries
+from ..datasets.trec import Run, read_qrels, read_run
+from ..documents.images import open_image
+from ..documents.source import Document, Element, Limits, Source
+from ..store.maintenance import Maintenance
+from ..store.store import require_store
+
+__all__ = [
+    "Document",
+    "DocumentFiles",
+    "Element",
+    "Limits",
+    "Located",
+    "Maintenance",
+    "Run",
+    "Source",
+    "open_image",
+    "progress_bar",
+    "read_qrels",
+    "read_queries",
+    "read_run",
+    "require_store",
+]

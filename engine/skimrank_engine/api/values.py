@@ -1,0 +1,23 @@
+"""Plain values and small helpers. They need only the standard library, so `skimrank --help` can load them."""
+
+from ..base.extras import require
+from ..base.hashing import digest
+from ..documents.geometry import Box
+from ..documents.text import decoded
+from ..pairs.allowance import Allowance, TooLargeError
+from ..scoring.results import Part, Result
+from ..store.counts import IndexCounts
+from ..workflows.training.recipe import Recipe
+
+__all__ = [
+    "Allowance",
+    "Box",
+    "IndexCounts",
+    "Part",
+    "Recipe",
+    "Result",
+    "TooLargeError",
+    "decoded",
+    "digest",
+    "require",
+]
