@@ -11,7 +11,7 @@ from PIL import Image
 from files import encoded, noise, pdf
 from skimrank import Limits
 from skimrank.server.app import router
-from skimrank_engine.runtime.native import Exit
+from skimrank_engine.runtime.native import Runner
 from wire import base64_of
 
 REQUEST = {"query": "fare?", "documents": ["bal"]}
@@ -84,10 +84,10 @@ def test_a_document_replaced_during_a_request_counts_once_against_the_limits(ser
     reranker.index({"deck": pdf(["a", "b", "c"])})
     fetch, replacements = reranker.engine.tiers.fetch, [pdf(["d", "e", "f"])]
 
-    def replace_first(keys):
+    def replace_first(*arguments):
         if replacements:
             reranker.index({"deck": replacements.pop()})
-        return fetch(keys)
+        return fetch(*arguments)
 
     monkeypatch.setattr(reranker.engine.tiers, "fetch", replace_first)
     client = serve(reranker, max_pages=4)
@@ -99,7 +99,7 @@ def test_limits_hold_before_anything_is_drawn(serve, load, monkeypatch):
     client = serve(
         load(limits=Limits(pixels=10_000), max_pixels=16_384), max_documents=3, max_pages=4, max_tokens=2_000
     )
-    monkeypatch.setattr("skimrank_engine.scoring.encoding.draw_sheets", None)
+    monkeypatch.setattr("skimrank_engine.scoring.encoding.draw_patches", None)
     deck = {"pdf": base64_of(pdf(["a", "b", "c"]))}
     header = {"image": base64_of(encoded(Image.new("L", (200, 200)))[:60])}
     for documents, status, message in [
@@ -136,7 +136,7 @@ def test_logs_and_metrics_hold_no_text_even_when_an_error_quotes_it(serve, monke
     client.get(f"/{secret}")
     for body in (request, request | {"top_n": secret}, request | {"documents": [{"image": secret}]}):
         client.post("/rerank", json=body)
-    monkeypatch.setattr(Exit, "forward", lambda *_: {}[secret])
+    monkeypatch.setattr(Runner, "forward", lambda *_: {}[secret])
     reply = client.post("/rerank", json=request)
     assert (reply.status_code, "KeyError" in caplog.text) == (500, True)
     assert secret not in caplog.text + "".join(capfd.readouterr()) + client.get("/metrics").text + reply.text

@@ -19,7 +19,7 @@ from skimrank.server.app import create_app
 from skimrank.server.running import in_background
 from skimrank.server.sockets import bind
 from skimrank_engine.models.vision import Tower
-from skimrank_engine.runtime.native import Exit
+from skimrank_engine.runtime.native import Runner
 from wire import base64_of
 
 REQUEST = {"query": "fare?", "documents": ["bal", "den fir"]}
@@ -60,7 +60,7 @@ def test_overload_with_disconnections(serve, load, held, until, metric):
 
 
 def test_running_out_of_memory_recovers(serve, load, texts, monkeypatch):
-    reranker, pack, sizes = load(), Exit.pack, []
+    reranker, pack, sizes = load(), Runner.pack, []
     want, client = reranker.score("fare?", texts), serve(reranker)
 
     def small_device(self, pairs):
@@ -69,7 +69,7 @@ def test_running_out_of_memory_recovers(serve, load, texts, monkeypatch):
             raise torch.OutOfMemoryError
         return pack(self, pairs)
 
-    monkeypatch.setattr(Exit, "pack", small_device)
+    monkeypatch.setattr(Runner, "pack", small_device)
     data = client.post("/score", json={"queries": "fare?", "documents": texts}).json()["data"]
     assert [row["logit"] for row in data] == pytest.approx(want, abs=1e-4)
     assert sizes == [6, 3, 1, 2, 3, 1, 2]
@@ -98,7 +98,7 @@ def test_a_page_that_gives_infinity_harms_no_neighbour_and_is_not_cached(serve, 
 
 def test_when_the_worker_dies_health_goes_bad_and_nothing_hangs(serve, monkeypatch):
     client = serve()
-    monkeypatch.setattr(Exit, "forward", lambda *_: sys.exit())
+    monkeypatch.setattr(Runner, "forward", lambda *_: sys.exit())
     assert [client.post("/rerank", json=REQUEST).status_code for _ in range(2)] == [503, 503]
     assert client.post("/rerank", json={"query": "fare?", "texts": []}).json()["error_type"] == "Unhealthy"
     assert (client.get("/health").status_code, client.get("/metrics").status_code) == (503, 200)

@@ -40,6 +40,11 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
                 _opened.close()
 
 
+def is_connected() -> bool:
+    """Not in a forked child, whose exit runs the clean-up of its parent's contexts."""
+    return ray.is_initialized() and not _is_inherited
+
+
 def is_private() -> bool:
     """Whether the nodes are known by loopback addresses, so that no other machine can join."""
     return all(node["NodeManagerAddress"] in _ANY_PORT_ON_LOOPBACK for node in ray.nodes())
@@ -52,6 +57,11 @@ def keep_replica_private() -> None:
     if address := _ANY_PORT_ON_LOOPBACK.get(ray.util.get_node_ip_address()):
         add_port = replica.add_port_to_grpc_server
         replica.add_port_to_grpc_server = lambda server, _: add_port(server, address)
+
+
+def _disconnect() -> None:
+    if not _is_inherited:
+        ray.shutdown()
 
 
 def _leave_to_parent() -> None:
@@ -73,7 +83,7 @@ def _remote(address: str) -> Iterator[None]:
     try:
         yield
     finally:
-        ray.shutdown()
+        _disconnect()
 
 
 @contextmanager
@@ -102,4 +112,4 @@ def _local(cpus: int) -> Iterator[None]:
             serve.start(proxy_location="Disabled", logging_config={"log_level": "ERROR"})
             yield
         finally:
-            ray.shutdown()
+            _disconnect()

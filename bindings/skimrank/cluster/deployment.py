@@ -17,7 +17,7 @@ from skimrank_engine.errors import SkimrankError, blame
 from skimrank_engine.settings import Settings, check_range
 
 from .calls import Calls
-from .connection import connected, is_private
+from .connection import connected, is_connected, is_private
 from .folder import Folder
 from .shard import Replica
 
@@ -73,7 +73,7 @@ def _replicas(folder: Folder, settings: Settings, limits: Limits, options: Clust
     else:
         yield calls
     finally:
-        if not keep and not running and ray.is_initialized():
+        if not keep and not running and is_connected():
             stop(folder)
 
 
