@@ -11,6 +11,7 @@ from skimrank_bench.check.steps import Outcome, Step
 
 # Extras, and dependencies that a bare machine with torch and transformers lacks.
 NOT_NEEDED = ("bm25s", "fastapi", "ir_measures", "pypdfium2", "ray", "Stemmer", "uvicorn", "vllm", "webencodings")
+NOT_NEEDED += ("nncf", "openvino")
 
 
 def shrink(patch):

@@ -19,6 +19,8 @@ _PACKAGES = (
     "numba",
     "transformers",
     "vllm",
+    "openvino",
+    "nncf",
     "sentence-transformers",
     "bm25s",
     "ir-measures",

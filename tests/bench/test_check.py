@@ -200,7 +200,7 @@ def mode_steps(tmp_path_factory):
     """By name, with transformers' logits at hand."""
     only = ["mode exact, bfloat16, inline", "mode fast, bfloat16, inline"]
     only += ["mode exact, FP8", "mode exact, float32", "mode cascade"]
-    only += ["mode exact on cold prefixes", "mode exact on warm prefixes, bfloat16, from disk"]
+    only += ["mode exact, int8", "mode exact on cold prefixes", "mode exact on warm prefixes, bfloat16, from disk"]
     folder = tmp_path_factory.mktemp("check")
     steps = make_steps(Options("tiny", "cpu", "bfloat16", only, brief=True, work_dir=folder))
     for step in steps:
@@ -236,6 +236,7 @@ MODE_FAULTS = {
     "no rotation": ("fast, bfloat16, inline", with_ops(rotary=lambda *_: None)),
     "wrong scales": ("fast, bfloat16, inline", with_ops(quantize=halved_scales)),
     "no shared head": ("exact, FP8, from host", with_ops(attention=lambda *given: TORCH.attention(*given[:3]))),
+    "no head in int8": ("exact, int8, from host", with_ops(attention=lambda *given: TORCH.attention(*given[:3]))),
     "lost precision": ("exact, float32, from host", with_ops(attention=rounded_to_sixteen_bits)),
     "cold prefixes unread": (
         "exact on cold prefixes, bfloat16, from host",
@@ -304,6 +305,8 @@ def test_the_whole_check_passes_on_a_gpu(check):
             assert record["status"] in (("passed", "inconclusive") if "FP8" in name else ("passed",)), record
         else:
             assert record["status"] == "noted", record
+    assert "mode exact on warm prefixes, int8, from gpu: images" in records
+    assert "speed exact-int8, passages, from gpu: against its own dtype" in records
     assert "mode fast, bfloat16, graph replay: tokens" in records
     assert "speed indexing, passages: against transformers" in records
 

@@ -19,8 +19,8 @@ from check_programmes import shrink
 from skimrank_bench.random_model import SHAPES
 from skimrank_bench.speed import benchmark
 from skimrank_bench.speed.benchmark import run_benchmark
+from skimrank_bench.speed.executed import executed_flops
 from skimrank_bench.speed.job import Job, pair_batches
-from skimrank_bench.speed.ours import executed_flops
 from skimrank_bench.speed.padded import Runner, best_batch_size
 from skimrank_bench.speed.plan import Plan
 from skimrank_bench.speed.rows import Row
@@ -55,9 +55,10 @@ def test_a_whole_run_at_the_command_line(cli, monkeypatch, tmp_path):
     monkeypatch.setitem(SHAPES, "tiny", tiny.config("qwen"))
     small = TEXT_MODELS[MINILM].config | {"num_hidden_layers": 1, "hidden_size": 24, "max_position_embeddings": 300}
     monkeypatch.setitem(TEXT_MODELS, MINILM, TEXT_MODELS[MINILM]._replace(config=small))
-    for module in ("bm25s", "ir_measures", "loky", "pypdfium2", "vllm"):
+    for module in ("bm25s", "ir_measures", "loky", "pypdfium2", "vllm", "openvino"):
         monkeypatch.setitem(sys.modules, module, None)
     names = ("exact", "fast", "transformers", "indexing", MINILM, "zerank-2", "stock-vllm", "fast-vllm")
+    names += ("exact-cold", "exact-no-prefix", "transformers-kv", "openvino")
     ran = cli(
         *("bench", "--random-weights", "--model", "tiny", "--dtype", "float32", "--candidates", 3, "--repetitions", 2),
         *("--depth", 2, "--tier", "disk", "--tier", "host", "--paper", *(f"--row={name}" for name in names)),
@@ -71,6 +72,12 @@ def test_a_whole_run_at_the_command_line(cli, monkeypatch, tmp_path):
     assert {row["weights"] for row in rows.values()} == {"random"}
     assert baseline["largest_difference"] < 1e-3
     assert exact["speedup"] == exact["forward_pps"] / baseline["forward_pps"]
+    assert (exact["headline_peer"], exact["headline_speedup"]) == ("transformers", exact["speedup"])
+    assert baseline["rms_error"] <= baseline["largest_error"] < 1e-3 < fast["rms_error"]
+    assert fast["headline_peer"] is None  # no peer has its cache
+    assert "the query comes first" in rows["transformers-kv", None]["note"]
+    assert not [system for system, _ in rows if system in ("exact-cold", "exact-no-prefix")]
+    assert 'pip install ".[openvino]"' in rows["openvino", None]["note"]
     assert exact["with_vision_pps"] < exact["forward_pps"]
     assert fast["executed_tflops"] < exact["executed_tflops"] < exact["true_tflops"] <= baseline["executed_tflops"]
     assert exact["stored_bytes"] == baseline["stored_bytes"] > fast["stored_bytes"] > 0
@@ -192,11 +199,11 @@ def test_a_peers_batch_size_also_suits_its_most_uneven_list(job, monkeypatch):
     """Here a batch costs its padded tokens and a launch, so even lists want one batch and the uneven one does not."""
     spent = []
     peer = SimpleNamespace(cost=job.cost, length=int, collate=list)
-    peer.forward = lambda batch: spent.append(max(batch) * len(batch) + 20) or torch.zeros(len(batch))
+    peer.forward = lambda batches: [spent.append(max(own) * len(own) + 20) or torch.zeros(len(own)) for own in batches]
     monkeypatch.setattr(Stopwatch, "_mark", lambda watch: watch._times.append(sum(spent)))
     sizes = []
     for timed in ([10] * 8, [10] * 7 + [200]):
-        Runner(job, peer).measure(row := Row("", "", "", None), [10] * 8, [timed])
+        Runner(job, peer).measure(row := Row("", str(timed), "", None), [10] * 8, [timed])
         sizes.append(row.batch_size)
     assert sizes == [8, 1]
 
@@ -207,7 +214,10 @@ def test_the_search_finds_the_fastest_batch_that_fits(job):
             raise torch.OutOfMemoryError
         watch.seconds = lambda: 1 + abs(size - 15) / 100
 
-    assert best_batch_size(job, 100, run) == 15
+    assert best_batch_size(job, "a peer", 100, run) == 15
+    later = []
+    assert best_batch_size(job, "a peer", 100, lambda size, _: later.append(size)) == 15
+    assert later == [15]
 
 
 @pytest.mark.parametrize(

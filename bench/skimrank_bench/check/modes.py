@@ -14,6 +14,7 @@ from skimrank_kernels.language import HAS_TRITON
 
 from ..local import Reranker
 from ..speed.ours import TIER_BUDGETS, drop_prefixes, stray_reads
+from ..speed.systems import Products
 from .bounds import Scored, judge
 from .expected import Logits, Variant, transformers_logits
 from .sample import Kind, Sample, make_sample
@@ -28,13 +29,13 @@ class Case:
     mode: Mode
     dtype: torch.dtype
     tier: str | None  # None: the documents come with each request, and their text is rendered
-    fp8: bool = False
+    products: Products = "plain"
     graphs: bool = False
     prefixes: Literal["cold", "warm"] | None = None  # of `exact`, with the document first
 
     @property
     def name(self) -> str:
-        precision = "FP8" if self.fp8 else str(self.dtype).removeprefix("torch.")
+        precision = {"plain": str(self.dtype).removeprefix("torch."), "fp8": "FP8", "int8": "int8"}[self.products]
         place = "graph replay" if self.graphs else f"from {self.tier}" if self.tier else "inline"
         prefixes = f" on {self.prefixes} prefixes" if self.prefixes else ""
         return f"mode {self.mode}{prefixes}, {precision}, {place}"
@@ -64,14 +65,16 @@ def mode_cases(session: Session) -> list[Case]:
         Case("exact", usual, nearest, prefixes="cold"),
         *(Case("exact", usual, tier, prefixes="warm") for tier in (nearest, *farther)),
         *(Case(mode, usual, tier) for tier in farther for mode in modes),
-        *(Case(mode, torch.bfloat16, nearest, fp8=True) for mode in modes),
+        *(Case(mode, usual, nearest, "int8") for mode in modes),
+        Case("exact", usual, nearest, "int8", prefixes="warm"),
+        *(Case(mode, torch.bfloat16, nearest, "fp8") for mode in modes),
         *(Case(mode, dtype, nearest) for dtype in other_dtypes for mode in modes),
         *(Case("exact", dtype, nearest, prefixes="warm") for dtype in other_dtypes),
     ]
 
 
 def mode_step(session: Session, case: Case) -> Step:
-    skip = session.lacks(case.dtype, case.fp8)
+    skip = session.lacks(case.dtype, case.products == "fp8")
     if case.graphs and not (session.placement.on_gpu and HAS_TRITON):
         skip = "graphs need a CUDA device and Triton"
     return Step(case.name, partial(_check, session, case), needs=[REFERENCE], skip=skip)
@@ -82,7 +85,7 @@ def keep_reference(session: Session, cases: Sequence[Case]) -> list[Outcome]:
     variants = {
         variant: None
         for case in cases
-        if not session.lacks(case.dtype, case.fp8)
+        if not session.lacks(case.dtype, case.products == "fp8")
         for scorer in case.scorers
         for variant in _variants(session, case, scorer)
     }
@@ -94,7 +97,7 @@ def keep_reference(session: Session, cases: Sequence[Case]) -> list[Outcome]:
 def _variants(session: Session, case: Case, scorer: Mode) -> tuple[Variant, Variant]:
     """What is right, and transformers with the roundings that this case makes."""
     order = "document-first" if scorer == "fast" or case.prefixes else session.profile.order
-    return Variant(order), Variant(order, case.dtype, case.fp8, int8=scorer == "fast")
+    return Variant(order), Variant(order, case.dtype, case.products, int8_keys=scorer == "fast")
 
 
 def _sample(session: Session) -> Sample:
@@ -107,7 +110,8 @@ def _check(session: Session, case: Case) -> Iterator[Outcome]:
     store = "check-store-with-prefixes" if case.stores_prefixes else "check-store"
     settings = session.settings(
         dtype=session.placed(case.dtype).dtype_name,
-        fp8=case.fp8,
+        fp8=case.products == "fp8",
+        int8=case.products == "int8",
         text_as="tokens" if case.tier else "pixels",
         order="document-first" if case.prefixes else None,
         prefix_cache=bool(case.prefixes) or case.mode == "cascade",

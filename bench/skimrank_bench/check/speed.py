@@ -8,11 +8,13 @@ import torch
 
 from skimrank_engine.models.shape import DecoderShape
 
-from ..speed.benchmark import compare_rows, ratio, time_row
+from ..speed.benchmark import time_row
 from ..speed.ceilings import measure_ceilings
+from ..speed.comparison import compare_rows, ratio
 from ..speed.job import Job
-from ..speed.plan import OURS, QUERY_TOKENS, Plan
+from ..speed.plan import QUERY_TOKENS, Plan
 from ..speed.rows import Row
+from ..speed.systems import OURS, in_own_dtype
 from ..speed.workloads import make_workload
 from .session import Session
 from .steps import Outcome, Role, Step
@@ -46,7 +48,8 @@ def _why_skipped(session: Session, timed: Timed) -> str | None:
 
 
 def _keep_ceilings(session: Session) -> list[Outcome]:
-    ceilings = measure_ceilings(session.placement, DecoderShape.from_config(session.config["text_config"]))
+    shape = DecoderShape.from_config(session.config["text_config"])
+    ceilings = measure_ceilings(session.placement, shape, int8=True)
     session.keep("ceilings", ceilings)
     detail = ", ".join(f"{name} {rate:,.1f}" for name, rate in ceilings.items())
     return [Outcome(_CEILINGS, "noted", detail, ceilings)]
@@ -91,6 +94,7 @@ def _summary(row: Row) -> str:
 def beside_target(name: str, against: Against, target: float, row: Row, ceilings: dict[str, float]) -> Outcome:
     figure = {
         "transformers": row.speedup,
+        "its own dtype": row.against.get(str(in_own_dtype(row.system))),
         "the matrix rate": row.share_of_matrix_rate,
         "its forward pass": ratio(row.wall_pps, row.forward_pps),
         "the bus's rate": ratio(row.read_gb_per_second, ceilings.get("bus_gb_per_second")),

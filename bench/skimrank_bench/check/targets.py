@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-Against: TypeAlias = Literal["transformers", "the matrix rate", "its forward pass", "the bus's rate"]
+Against: TypeAlias = Literal["transformers", "its own dtype", "the matrix rate", "its forward pass", "the bus's rate"]
 
 
 class Timed(NamedTuple):
@@ -22,6 +22,7 @@ TIMED = (
     Timed("exact", "passages", "gpu", {"transformers": 3, "the matrix rate": 0.85, "its forward pass": 0.9}),
     Timed("fast", "passages", "gpu", {"transformers": 45, "its forward pass": 0.8}),
     Timed("fast", "passages", "host", {"the bus's rate": 0.8}),
+    Timed("exact-int8", "passages", "gpu", {"its own dtype": 1.5}),
     Timed("exact-fp8", "passages", "gpu", {"transformers": 5}),
     Timed("fast-fp8", "passages", "gpu", {"transformers": 75}),
     Timed("transformers", "pages", None, {}),

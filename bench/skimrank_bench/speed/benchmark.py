@@ -9,6 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import torch
+
 from skimrank_engine.base.devices import choose_placement
 from skimrank_engine.errors import SkimrankError, blame
 from skimrank_engine.settings import Settings
@@ -18,26 +20,36 @@ from ..text_models import TEXT_MODELS
 from .cached_transformers import time_transformers
 from .ceilings import measure_ceilings
 from .checkpoints import random_checkpoint
+from .comparison import compare_rows
 from .indexing import time_our_indexing, time_transformers_indexing
 from .job import Job
+from .kv_transformers import time_kv_transformers
+from .openvino_peer import time_openvino
 from .ours import fast_setting, time_ours
-from .plan import MADE_UP, OURS, Plan
+from .plan import MADE_UP, Plan
 from .published import PUBLISHED, SOURCE
 from .rows import Row
+from .systems import OPENVINO, OUR_INDEXING, OURS, PEER_INDEXING, PEERS, systems_of
 from .text_peers import time_text_peer
 from .timing import in_own_thread
 from .vllm_peer import time_stock_vllm
 from .workloads import make_workload
 
-INDEXING = ("indexing", "transformers-indexing")
-_NATIVE = ("exact", "fast", "cascade")
+_ON_EVERY_TIER = ("exact", "fast", "cascade")
+_MUST_RUN = (*_ON_EVERY_TIER, "exact-cold", "exact-no-prefix")
 _ON_OWN_THREAD: dict[str, Callable[[Job, Row], None]] = {
     "transformers": time_transformers,
     "transformers-compile": time_transformers,
-    "transformers-indexing": time_transformers_indexing,
+    "transformers-kv": time_kv_transformers,
+    PEER_INDEXING: time_transformers_indexing,
+    **dict.fromkeys(OPENVINO, time_openvino),
     **dict.fromkeys(TEXT_MODELS, time_text_peer),
 }
-_ON_THIS_THREAD = {"indexing": time_our_indexing, "stock-vllm": time_stock_vllm, **dict.fromkeys(OURS, time_ours)}
+_ON_THIS_THREAD: dict[str, Callable[[Job, Row], None]] = {
+    "stock-vllm": time_stock_vllm,
+    **dict.fromkeys(OUR_INDEXING, time_our_indexing),
+    **dict.fromkeys(OURS, time_ours),
+}
 
 
 @dataclass
@@ -75,7 +87,9 @@ def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], obje
                 workload = make_workload(kind, settings, candidates, tokens, plan.repetitions or 1, plan.seed)
                 announce(f"{workload.name}: encoding")
                 job = Job(plan, workload)
-                ceilings = ceilings or in_own_thread(placement, partial(measure_ceilings, placement, job.cost.shape))
+                _score_in_float32(job, announce)
+                measure = partial(measure_ceilings, placement, job.cost.shape, any("int8" in row for row in plan.rows))
+                ceilings = ceilings or in_own_thread(placement, measure)
                 # A machine's speed drifts. Rows take turns, so that each meets it at its best.
                 rounds = [list(_measure(job, weights, announce)) for _ in range(plan.rounds)]
                 measured = [max(turns, key=lambda row: row.wall_pps or 0) for turns in zip(*rounds, strict=True)]
@@ -101,38 +115,31 @@ def quieten_transformers() -> None:
     logging.disable_progress_bar()
 
 
+def _score_in_float32(job: Job, announce: Callable[[str], object]) -> None:
+    if not any(row in OURS or row in PEERS for row in job.plan.rows):
+        return
+    announce(f"{job.workload.name}: float32 logits")
+    try:
+        job.score_in_float32()
+    except (SkimrankError, torch.OutOfMemoryError) as error:  # a card may hold the model only in 16 bits
+        announce(f"no row will have an error or a headline: {_cause(error)}")
+
+
 def _measure(job: Job, weights: str, announce: Callable[[str], object]) -> Iterator[Row]:
-    for name in dict.fromkeys(job.plan.rows):
-        tiers = job.plan.tiers if name in _NATIVE else job.plan.tiers[:1] if name in OURS else [None]
-        for system, tier in product(INDEXING if name == "indexing" else [name], tiers):
+    for system in dict.fromkeys(system for name in job.plan.rows for system in systems_of(name, job.has_prefixes)):
+        tiers = job.plan.tiers if system in _ON_EVERY_TIER else job.plan.tiers[:1] if system in OURS else [None]
+        for tier in tiers:
             announce(f"{job.workload.name}: {system}" + (f" from {tier}" if tier else ""))
             row = Row(job.workload.name, system, weights, tier)
             try:
                 time_row(job, row)
             except Exception as error:  # a peer can fail in any way, and the other rows still count
-                if system in _NATIVE:
+                if system in _MUST_RUN:
                     raise
-                cause = next(iter(str(error).strip().splitlines()), "")
-                cause = cause if isinstance(error, SkimrankError) else f"{type(error).__name__}: {cause}"
-                row = Row(job.workload.name, system, weights, note=f"not run: {cause}")
+                row = Row(job.workload.name, system, weights, note=f"not run: {_cause(error)}")
             yield row
 
 
-def compare_rows(job: Job, rows: list[Row], ceilings: dict[str, float]) -> None:
-    """The figures that take more than one measurement."""
-    named = {row.system: row for row in reversed(rows)}
-    for row in rows:
-        if row.system in INDEXING:
-            row.speedup = ratio(row.wall_pps, getattr(named.get(INDEXING[1]), "wall_pps", None))
-            continue
-        rate = "forward_pps" if row.forward_pps else "wall_pps"
-        row.speedup = ratio(getattr(row, rate), getattr(named.get("transformers"), rate, None))
-        ceiling = ceilings.get("fp8_matrix_tflops" if row.system.endswith("fp8") else "matrix_tflops")
-        row.share_of_matrix_rate = ratio(row.tflops_per_second, ceiling)
-        tower = named.get({"exact": INDEXING[0], "transformers": INDEXING[1]}.get(row.system.partition("-")[0], ""))
-        if row.forward_pps and tower and tower.forward_pps and tower.tokens:
-            row.with_vision_pps = 1 / (1 / row.forward_pps + job.visual_tokens / tower.tokens / tower.forward_pps)
-
-
-def ratio(value: float | None, other: float | None) -> float | None:
-    return value / other if value and other else None
+def _cause(error: Exception) -> str:
+    cause = next(iter(str(error).strip().splitlines()), "")
+    return cause if isinstance(error, SkimrankError) else f"{type(error).__name__}: {cause}"

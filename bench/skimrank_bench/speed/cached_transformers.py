@@ -18,16 +18,21 @@ from .timing import peak_memory
 def time_transformers(job: Job, row: Row) -> None:
     with peak_memory(job.placement) as peak:
         peer = CachedTransformers(job, compiled=row.system.endswith("compile"))
-        row.set_difference(Runner(job, peer).measure(row, job.warm_up, job.timed), job.reference)
+        job.judge(row, Runner(job, peer).measure(row, job.warm_up, job.timed))
         row.peak_bytes = peak()
+    set_visual_cache(job, row)
+
+
+def set_visual_cache(job: Job, row: Row) -> None:
+    row.cache = "visual tokens"
     row.stored_bytes = sum(map(stored_bytes, job.timed)) / job.workload.pairs
 
 
-def load_whole_model(job: Job) -> Any:
+def load_whole_model(job: Job, dtype: torch.dtype | None = None) -> Any:
     """On the host, with the adapter merged."""
     from transformers import AutoModelForImageTextToText
 
-    model = AutoModelForImageTextToText.from_pretrained(job.profile.files.folder, dtype=job.placement.dtype)
+    model = AutoModelForImageTextToText.from_pretrained(job.profile.files.folder, dtype=dtype or job.placement.dtype)
     if job.profile.adapter_files:
         from peft import PeftModel
 
@@ -40,16 +45,16 @@ class CachedTransformers:
 
     length = staticmethod(pair_length)
 
-    def __init__(self, job: Job, compiled: bool) -> None:
+    def __init__(self, job: Job, compiled: bool = False, dtype: torch.dtype | None = None) -> None:
         self._job, self.cost, device = job, job.cost, job.placement.device
-        model = load_whole_model(job)
+        model = load_whole_model(job, dtype)
         vocabulary = model.get_output_embeddings().weight
         self._margin = (vocabulary[job.prompter.yes].float() - vocabulary[job.prompter.no].float()).to(device)
-        self._decoder = model.get_decoder().to(device)
-        for layer in self._decoder.layers if compiled else ():
+        self.decoder = model.get_decoder().to(device)
+        for layer in self.decoder.layers if compiled else ():
             layer.compile(dynamic=True)
         entries = {entry.key: entry for pairs in job.timed for pair in pairs for entry in pair.features}
-        self._features = {key: entry.values.to(device) for key, entry in entries.items()}
+        self._features = {key: entry.values.to(device, dtype) for key, entry in entries.items()}
 
     def collate(self, pairs: Sequence[Pair]) -> tuple[dict[str, Any], Tensor]:
         job, lengths = self._job, np.array([pair_length(pair) for pair in pairs])
@@ -71,7 +76,7 @@ class CachedTransformers:
             job.placement.upload(torch.from_numpy(array))
             for array in (ids, positions, lengths - 1 + np.arange(len(pairs)) * max(lengths))
         )
-        inputs = {"inputs_embeds": self._decoder.get_input_embeddings()(tokens), "use_cache": False}
+        inputs = {"inputs_embeds": self.decoder.get_input_embeddings()(tokens), "use_cache": False}
         if job.profile.description.grid_positions:
             inputs["position_ids"] = places
         if features:
@@ -81,7 +86,12 @@ class CachedTransformers:
                 inputs |= {"visual_pos_masks": visual, "deepstack_visual_embeds": deepstack}
         return inputs, last
 
-    def forward(self, batch: tuple[dict[str, Any], Tensor]) -> Tensor:
-        inputs, last = batch
-        states = self._decoder(**inputs).last_hidden_state
-        return torch.mv(states.flatten(0, 1).index_select(0, last).float(), self._margin)
+    def forward(self, batches: Sequence[tuple[dict[str, Any], Tensor]]) -> list[Tensor]:
+        return [
+            self.margins(self.decoder(**inputs).last_hidden_state.flatten(0, 1).index_select(0, last))
+            for inputs, last in batches
+        ]
+
+    def margins(self, states: Tensor) -> Tensor:
+        """Of the last norm's output, [pairs, hidden]."""
+        return torch.mv(states.float(), self._margin)

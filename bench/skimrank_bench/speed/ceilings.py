@@ -5,10 +5,14 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from skimrank_engine.base.devices import Placement
 from skimrank_engine.models.shape import DecoderShape
+from skimrank_kernels import ops_for
 from skimrank_kernels.linear import linear
+from skimrank_kernels.multipliers import int8_multiplier
+from skimrank_kernels.rounding import rounded
 
 from .timing import Stopwatch
 
@@ -18,7 +22,7 @@ _CPU_ROWS = 1_024
 _BUS_BYTES = 1 << 28
 
 
-def measure_ceilings(placement: Placement, shape: DecoderShape) -> dict[str, float]:
+def measure_ceilings(placement: Placement, shape: DecoderShape, int8: bool) -> dict[str, float]:
     """Each matrix rate is the best of any shape and kernel, so that a share of it is never flattering."""
     rates: dict[str, float] = {}
     rows = _GPU_ROWS if placement.on_gpu else _CPU_ROWS
@@ -36,6 +40,8 @@ def measure_ceilings(placement: Placement, shape: DecoderShape) -> dict[str, flo
             scales = torch.ones(rows, 1, device=placement.device), torch.ones(1, outputs, device=placement.device)
             product = partial(torch._scaled_mm, *operands, *scales, out_dtype=torch.bfloat16, use_fast_accum=True)
             products.append(("fp8_matrix_tflops", product))
+        if int8:
+            products.append(("int8_matrix_tflops", _int8_product(placement, x, weight)))
         for name, call in products:
             rates[name] = max(rates.get(name, 0), 2 * rows * inputs * outputs / _best_seconds(placement, call) / 1e12)
     if placement.on_gpu:
@@ -47,6 +53,13 @@ def measure_ceilings(placement: Placement, shape: DecoderShape) -> dict[str, flo
 
 def has_fp8(placement: Placement) -> bool:
     return placement.on_gpu and torch.cuda.get_device_capability(placement.device) >= (8, 9)
+
+
+def _int8_product(placement: Placement, x: Tensor, weight: Tensor) -> Callable[[], object]:
+    """skimrank's own, on rows that are already rounded."""
+    multiplier = int8_multiplier(ops_for(placement.device, placement.dtype), placement.device, placement.dtype)
+    product = multiplier.inner_product(rounded(weight, multiplier.weight_dtype))
+    return partial(product, rounded(x, multiplier.input_dtype))
 
 
 def _best_seconds(placement: Placement, call: Callable[[], object]) -> float:

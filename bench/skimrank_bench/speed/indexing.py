@@ -17,8 +17,10 @@ from skimrank_engine.settings import TextAs
 
 from .cached_transformers import load_whole_model
 from .job import Job
+from .ours import product_settings
 from .padded import best_batch_size
 from .rows import Row
+from .systems import Products
 from .timing import Stopwatch, clocked, peak_memory
 
 # The peer's batch size is searched for on a tenth of the images, and on at least this many.
@@ -29,12 +31,13 @@ _TRIED_ON_CPU = 2
 def time_our_indexing(job: Job, row: Row) -> None:
     """The wall clock covers drawing, encoding and writing to disk. The forward time is the tower's alone."""
     documents = job.documents_to_index
+    products: Products = "int8" if row.system.endswith("int8") else "plain"
     spec = job.profile.description.vision
     sheets = [cut_patches(image, spec, job.profile.page.tile) for image in _images(job, documents)]
     with (
         TemporaryDirectory(dir=job.plan.work_dir) as store,
         peak_memory(job.placement) as peak,
-        job.open(store=store) as reranker,
+        job.open(store=store, **product_settings(job, products)) as reranker,
     ):
         engine = reranker.engine
         reranker.index(documents)  # compiles the kernels and starts the renderers
@@ -66,7 +69,7 @@ def time_transformers_indexing(job: Job, row: Row) -> None:
             watch.seconds()  # waits for the device
 
         tried = images[: max(len(images) // 10, _LEAST_TRIED_ON_GPU) if job.placement.on_gpu else _TRIED_ON_CPU]
-        row.batch_size = size = best_batch_size(job, len(tried), partial(encode, tried))
+        row.batch_size = size = best_batch_size(job, row.system, len(tried), partial(encode, tried))
         if job.placement.on_gpu:  # like skimrank, it has met every size of image before the clock starts
             encode(images, size, Stopwatch(job.placement))
         watch = Stopwatch(job.placement)

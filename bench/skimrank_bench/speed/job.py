@@ -1,8 +1,10 @@
 """A workload, indexed: the very pairs that skimrank scores, for peers to score too."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from skimrank import Result
@@ -15,31 +17,50 @@ from skimrank_engine.scoring.scorer import request_work
 from ..flops import Cost
 from ..local import Reranker
 from .plan import Plan
+from .rows import Row
 from .workloads import Request, Workload, documents_like
+
+# An RMS from this many pairs is known to about a tenth.
+_COMPARED_PAIRS = 48
 
 
 class Job:
     def __init__(self, plan: Plan, workload: Workload) -> None:
-        self.plan, self.workload = plan, workload
+        self.plan = plan
+        self.workload = workload
+        self.float32: list[list[float]] = []  # the first timed queries' logits, once `score_in_float32` has run
+        self.batch_sizes: dict[str, int] = {}  # that each peer's search found, for its later rounds
+        self.hints: dict[str, str] = {}  # OpenVINO's, likewise
         # With no GPU tier the visual tokens stay on the host, and count towards no row's peak memory.
         with self.open(gpu_cache_bytes=0) as reranker:
             reranker.index(workload.documents)
-            model = reranker.engine.model
-            self.placement, self.profile, self.prompter = model.placement, model.profile, model.prompter
-            self.windower = reranker.engine.corpus.windower
-            self.warm_up, *self.timed = (
-                [
-                    pair
-                    for batch in pair_batches(reranker, request, reranker.engine.router.whole(None))
-                    for pair in batch
-                ]
-                for request in (workload.warm_up, *workload.timed)
-            )
-            last = workload.timed[-1]
-            self.reference = part_logits(reranker.rank(last.query, ids=last.ids))
+            engine = reranker.engine
+            self.placement = engine.model.placement
+            self.profile = engine.model.profile
+            self.prompter = engine.model.prompter
+            self.decoder_key = engine.model.identity.decoder_weights
+            self.windower = engine.corpus.windower
+            self.has_prefixes = engine.router.exact(None).prefixes is not None
+            self.warm_up, *self.timed = (_pairs(reranker, request) for request in (workload.warm_up, *workload.timed))
+            self.reference = _logits(reranker, workload.timed[-1])
         self.cost = Cost(self.profile.files.read_json("config.json"))
         self.lengths = [pair_length(pair) for pairs in self.timed for pair in pairs]
         self.visual_tokens = sum(pair.window.cells.shape[1] for pairs in self.timed for pair in pairs) / workload.pairs
+
+    def score_in_float32(self) -> None:
+        """The vision tower too, and with no prefix."""
+        timed = self.workload.timed
+        requests = timed[: math.ceil(_COMPARED_PAIRS / len(timed[0].ids))]
+        with self.open(dtype="float32", prefix_cache=False, gpu_cache_bytes=0) as reranker:
+            self.float32 = [_logits(reranker, request) for request in requests]
+
+    def judge(self, row: Row, logits: Sequence[Sequence[float]], is_exact: bool = True) -> None:
+        """`logits` are each timed query's. A mode that is not exact may cut long documents into other windows."""
+        if is_exact:
+            row.set_difference(logits[-1], self.reference)
+        compared = logits[: len(self.float32)]
+        if compared and list(map(len, compared)) == list(map(len, self.float32)):
+            row.set_error(list(chain(*compared)), list(chain(*self.float32)))
 
     @cached_property
     def documents_to_index(self) -> dict[str, Document]:
@@ -49,6 +70,17 @@ class Job:
 
     def open(self, **changes: Any) -> Reranker:
         return Reranker(**vars(replace(self.workload.settings, **changes)))
+
+
+def _pairs(reranker: Reranker, request: Request) -> list[Pair]:
+    """With their visual tokens. Their prompt says how much of its tail skimrank's prefixes hold."""
+    router = reranker.engine.router
+    _, prompt = router.choose(request.query, None, None)
+    return [pair._replace(prompt=prompt) for pair in chain(*pair_batches(reranker, request, router.whole(None)))]
+
+
+def _logits(reranker: Reranker, request: Request) -> list[float]:
+    return part_logits(reranker.rank(request.query, ids=request.ids))
 
 
 def pair_batches(reranker: Reranker, request: Request, route: Route) -> list[list[Pair]]:

@@ -29,33 +29,34 @@ class Peer(Protocol[T_contra]):
     def collate(self, items: Sequence[T_contra]) -> Any:
         """A batch on the device. This is left out of the forward time."""
 
-    def forward(self, batch: Any) -> Tensor:
-        """One score an item."""
+    def forward(self, batches: Sequence[Any]) -> list[Tensor]:
+        """Of all of a query's batches: one score an item."""
 
 
 class Runner(Generic[T]):
-    def __init__(self, job: Job, peer: Peer[T]) -> None:
-        self._job, self._peer = job, peer
+    def __init__(self, job: Job, peer: Peer[T], flops: Callable[[T], float] | None = None) -> None:
+        """`flops` are those of an item, where the peer does not run all of its tokens."""
+        self._job = job
+        self._peer = peer
+        self._flops = flops or (lambda item: peer.cost.true_flops(peer.length(item)))
 
-    def measure(self, row: Row, warm_up: Sequence[T], timed: Sequence[Sequence[T]]) -> list[float]:
-        """Fills in the row, and returns the last request's scores."""
+    def measure(self, row: Row, warm_up: Sequence[T], timed: Sequence[Sequence[T]]) -> list[list[float]]:
+        """Fills in the row, and returns each request's scores."""
         job, peer, watch = self._job, self._peer, Stopwatch(self._job.placement)
         # Real lists differ, and a size that suits one may pad another badly.
         uneven = max(timed, key=self._padding)
         tried = [warm_up, uneven] if self._padding(uneven) > 1.1 * self._padding(warm_up) else [warm_up]
         row.batch_size = size = best_batch_size(
-            job, len(warm_up), lambda size, trial: [self._score(items, size, trial) for items in tried]
+            job, row.system, len(warm_up), lambda size, trial: [self.score(items, size, trial) for items in tried]
         )
-        outcomes = [clocked(partial(self._score, items, size, watch)) for items in timed]
+        outcomes = [clocked(partial(self.score, items, size, watch)) for items in timed]
         padded = sum(
-            len(batch) * peer.cost.true_flops(peer.length(items[batch[0]]))
-            for items in timed
-            for batch in self._batches(items, size)
+            len(batch) * self._flops(items[batch[0]]) for items in timed for batch in self._batches(items, size)
         )
         row.set_cost(peer.cost, [peer.length(item) for items in timed for item in items], job.workload.pairs)
         row.set_forward(watch.seconds(), padded, job.workload.pairs)
         row.set_wall([seconds for _, seconds in outcomes], job.workload.pairs)
-        return outcomes[-1][0]
+        return [scores for scores, _ in outcomes]
 
     def _padding(self, items: Sequence[T]) -> float:
         """How many times their own tokens they would take in one batch."""
@@ -66,18 +67,20 @@ class Runner(Generic[T]):
         order = sorted(range(len(items)), key=lambda index: -self._peer.length(items[index]))
         return [order[first : first + size] for first in range(0, len(order), size)]
 
-    def _score(self, items: Sequence[T], size: int, watch: Stopwatch) -> list[float]:
+    def score(self, items: Sequence[T], size: int, watch: Stopwatch) -> list[float]:
         groups = self._batches(items, size)
         batches = [self._peer.collate([items[index] for index in group]) for group in groups]
         with watch:
-            outputs = [self._peer.forward(batch) for batch in batches]
+            outputs = self._peer.forward(batches)
         scores = dict(zip((index for group in groups for index in group), torch.cat(outputs).tolist(), strict=True))
         return [scores[index] for index in range(len(items))]
 
 
-def best_batch_size(job: Job, count: int, run: Callable[[int, Stopwatch], object]) -> int:
-    """`run` does `count` items at a batch size. Each size's first run is a warm-up."""
+def best_batch_size(job: Job, system: str, count: int, run: Callable[[int, Stopwatch], object]) -> int:
+    """`run` does `count` items at a batch size. Each size's first run is a warm-up, and a later round has only that."""
     sizes = sorted(job.plan.batch_sizes) or sorted({math.ceil(count / math.ceil(count / size)) for size in _SIZES})
+    if system in job.batch_sizes:
+        sizes = [job.batch_sizes[system]]
     times: dict[int, float] = {}
     for size in sizes:
         watches = [Stopwatch(job.placement) for _ in range(3 if job.placement.on_gpu else 2)]
@@ -91,4 +94,5 @@ def best_batch_size(job: Job, count: int, run: Callable[[int, Stopwatch], object
         times[size] = min(watch.seconds() for watch in watches[1:])
         if times[size] > _CLEARLY_SLOWER * min(times.values()):
             break
-    return min(times, key=times.__getitem__)
+    job.batch_sizes[system] = min(times, key=times.__getitem__)
+    return job.batch_sizes[system]

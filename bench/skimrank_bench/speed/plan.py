@@ -8,16 +8,18 @@ from typing import Any
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.settings import DEFAULT_MODEL, check_range
 
-from ..text_models import TEXT_MODELS
+from .systems import OPENVINO, OUR_INDEXING, ROWS
 
 SMALL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MADE_UP = ("passages", "pages", "long")
 QUERY_TOKENS = 30
 TIERS = ("gpu", "host", "disk")
 
-OURS = ("exact", "fast", "cascade", "exact-fp8", "fast-fp8", "exact-vllm", "fast-vllm")
-ROWS = (*OURS, "transformers", "transformers-compile", "stock-vllm", "indexing", *TEXT_MODELS)
-_CPU_ROWS = ("exact", "fast", "transformers", "indexing", "ms-marco-MiniLM-L6-v2")
+_ROWS_ON_CPU = (
+    *("exact", "exact-cold", "exact-no-prefix", "exact-int8", "exact-int8-no-prefix", "fast"),
+    *("transformers", "transformers-kv", *OPENVINO, *OUR_INDEXING, "ms-marco-MiniLM-L6-v2"),
+)
+_ROWS_ON_GPU = tuple(row for row in ROWS if row not in ("cascade", *OPENVINO))
 _PAPER_PEERS = ("Qwen3-Reranker-4B", "bge-reranker-v2-gemma", "LAMAR-600m", "zerank-2")
 
 
@@ -58,7 +60,7 @@ class Plan:
     def completed(self, on_gpu: bool) -> "Plan":
         if "gpu" in self.tiers and not on_gpu:
             raise SkimrankError("the gpu tier needs a CUDA device")
-        rows = [row for row in ROWS if row != "cascade"] if on_gpu else _CPU_ROWS
+        rows = _ROWS_ON_GPU if on_gpu else _ROWS_ON_CPU
         tiers = TIERS if on_gpu else TIERS[1:]
         return replace(
             self,

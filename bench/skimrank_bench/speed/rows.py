@@ -1,11 +1,14 @@
 """One line of the results, and the arithmetic from seconds to rates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..flops import Cost
+from .systems import Cache
+
+_NOT_FINITE = "its scores are not finite"
 
 
 @dataclass
@@ -16,12 +19,17 @@ class Row:
     system: str
     weights: str  # "real" or "random"
     tier: str | None = None  # where the documents were
+    cache: Cache | None = None
     forward_pps: float | None = None
     with_vision_pps: float | None = None
     wall_pps: float | None = None
     p50_ms: float | None = None
     p99_ms: float | None = None
     speedup: float | None = None  # over transformers: by forward time where there is one, else by wall clock
+    against: dict[str, float] = field(default_factory=dict)  # the same over other rows, by their systems
+    headline_speedup: float | None = None
+    headline_peer: str | None = None
+    headline_peer_is_less_exact: bool | None = None  # since none with this cache was as exact as this row
     tokens: float | None = None
     estimated_tflops: float | None = None
     true_tflops: float | None = None
@@ -33,7 +41,11 @@ class Row:
     read_gb_per_second: float | None = None
     documents: int | None = None  # that were indexed on the clock
     batch_size: int | None = None
+    batches_at_once: int | None = None
     largest_difference: float | None = None  # of a logit, from skimrank's `exact`
+    rms_error: float | None = None  # of the logits, from float32
+    largest_error: float | None = None
+    compared_logits: int | None = None
     note: str | None = None
 
     def set_cost(self, cost: Cost, lengths: Sequence[int], pairs: int) -> None:
@@ -61,4 +73,13 @@ class Row:
         if np.isfinite(difference):
             self.largest_difference = difference
         else:
-            self.note = "its scores are not finite"
+            self.note = _NOT_FINITE
+
+    def set_error(self, logits: Sequence[float], float32: Sequence[float]) -> None:
+        errors = np.abs(np.subtract(logits, float32))
+        if not np.isfinite(errors).all():
+            self.note = _NOT_FINITE
+            return
+        self.rms_error = float(np.sqrt(np.square(errors).mean()))
+        self.largest_error = float(errors.max())
+        self.compared_logits = len(errors)

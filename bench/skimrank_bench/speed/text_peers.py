@@ -91,6 +91,5 @@ class TextPeer:
             inputs["attention_mask"] = pad_sequence([torch.ones_like(ids) for ids in items], batch_first=True)
         return {name: self._placement.upload(tensor) for name, tensor in inputs.items()}
 
-    def forward(self, batch: dict[str, Tensor]) -> Tensor:
-        states: Tensor = self._backbone(**batch).last_hidden_state
-        return states[:, 0, 0].clone()
+    def forward(self, batches: Sequence[dict[str, Tensor]]) -> list[Tensor]:
+        return [self._backbone(**batch).last_hidden_state[:, 0, 0].clone() for batch in batches]

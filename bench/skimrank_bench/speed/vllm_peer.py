@@ -38,7 +38,8 @@ def time_stock_vllm(job: Job, row: Row) -> None:
         _, *outcomes = process.submit(_score_requests, path, engine, job.plan.vllm_options).result()
     row.set_cost(job.cost, job.lengths, job.workload.pairs)
     row.set_wall([seconds for _, seconds in outcomes], job.workload.pairs)
-    row.set_difference(outcomes[-1][0], job.reference)
+    row.cache = "keys and values" if job.has_prefixes else "visual tokens"
+    job.judge(row, [logits for logits, _ in outcomes])
 
 
 def _score_requests(

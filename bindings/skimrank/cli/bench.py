@@ -7,7 +7,8 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from skimrank_bench.speed.plan import QUERY_TOKENS, ROWS, Plan
+from skimrank_bench.speed.plan import QUERY_TOKENS, Plan
+from skimrank_bench.speed.systems import ROWS
 from skimrank_engine.errors import SkimrankError, blame
 from skimrank_engine.settings import DEFAULT_MODEL, Settings, check_range
 
@@ -53,12 +54,12 @@ def bench(
     vllm_option: Annotated[
         list[str] | None, typer.Option(parser=parse_pair, metavar="NAME=VALUE", help="An argument for vLLM's engines.")
     ] = None,
-    work_dir: Annotated[Path | None, typer.Option(help="Keeps random weights and encoded documents.")] = None,
+    work_dir: Annotated[Path | None, typer.Option(help="Keeps weights, documents and converted models.")] = None,
     output: Annotated[Path | None, typer.Option(help="Also write the JSON to this file.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Write a chart to this file.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Time skimrank beside transformers, vLLM and text rerankers. Options that pick what to time can be repeated."""
+    """Time skimrank beside transformers, OpenVINO, vLLM and text rerankers. Repeat an option to time several."""
     if context.invoked_subcommand:
         return
     plan = Plan(

@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from skimrank_bench.speed.systems import PEER_INDEXING, PEERS, in_own_dtype
+
 from .output import print_table
 
 if TYPE_CHECKING:
     from skimrank_bench.speed.benchmark import Report
 
 _RATE = "{:,.1f}"
-# From a row's field to its heading and format. Two tables, since one would not fit a terminal.
+# From a row's field to its heading and format. Several tables, since one would not fit a terminal.
 _SPEED = {
     "forward_pps": ("PPS", _RATE),
     "with_vision_pps": ("with vision", _RATE),
@@ -20,8 +22,18 @@ _SPEED = {
     "p99_ms": ("p99 ms", _RATE),
     "documents": ("indexed", "{:,}"),
     "batch_size": ("batch", "{}"),
-    "largest_difference": ("score difference", "{:.2g}"),
+    "batches_at_once": ("at once", "{}"),
 }
+_ERRORS = {
+    "cache": ("cache", "{}"),
+    "rms_error": ("RMS error", "{:.2g}"),
+    "largest_error": ("largest", "{:.2g}"),
+    "largest_difference": ("score difference", "{:.2g}"),
+    "headline_speedup": ("headline", "{:.2f}"),
+    "headline_peer": ("against", "{}"),
+}
+_OWN_DTYPE = "own dtype"
+_RATIOS = {name: (f"x {name}", "{:.2f}") for name in (*PEERS, PEER_INDEXING, _OWN_DTYPE)}
 _COST = {
     "tokens": ("tokens", "{:,.0f}"),
     "estimated_tflops": ("estimated TFLOPs", "{:.3g}"),
@@ -41,14 +53,31 @@ def print_report(report: "Report", with_published: bool) -> None:
         rows = [asdict(row) for row in report.rows if row.workload == workload]
         print(f"\n{workload}")
         _print_rows(rows, ("system", "tier", "weights"), _SPEED)
-        print()
-        _print_rows([row for row in rows if row["wall_pps"]], ("system", "tier"), _COST)
+        _print_more([_with_caveat(row) for row in rows if row["cache"]], _ERRORS)
+        _print_more([_with_ratios(row) for row in rows if row["against"]], _RATIOS)
+        _print_more([row for row in rows if row["wall_pps"]], _COST)
         for row in rows:
             if row["note"]:
                 print(f"{row['system']}: {row['note']}")
     if with_published:
         print(f"\n{report.published['source']}")
         _print_rows(report.published["rows"], ("system",), {"ndcg_at_10": ("NDCG@10", "{}")} | _SPEED | _COST)
+
+
+def _with_caveat(row: dict[str, Any]) -> dict[str, Any]:
+    if row["headline_peer_is_less_exact"]:
+        return row | {"headline_peer": f"{row['headline_peer']} (less exact)"}
+    return row
+
+
+def _with_ratios(row: dict[str, Any]) -> dict[str, Any]:
+    return {**row, **row["against"], _OWN_DTYPE: row["against"].get(in_own_dtype(row["system"]))}
+
+
+def _print_more(rows: Sequence[Mapping[str, Any]], figures: dict[str, tuple[str, str]]) -> None:
+    if rows:
+        print()
+        _print_rows(rows, ("system", "tier"), figures)
 
 
 def _print_rows(rows: Sequence[Mapping[str, Any]], names: Sequence[str], figures: dict[str, tuple[str, str]]) -> None:
@@ -59,4 +88,4 @@ def _print_rows(rows: Sequence[Mapping[str, Any]], names: Sequence[str], figures
     def cell(name: str, value: Any) -> str:
         return "" if value is None else columns[name][1].format(value / 1e6 if name.endswith("_bytes") else value)
 
-    print_table([heading for heading, _ in columns.values()], ([cell(n, row[n]) for n in columns] for row in rows))
+    print_table([heading for heading, _ in columns.values()], ([cell(n, row.get(n)) for n in columns] for row in rows))
