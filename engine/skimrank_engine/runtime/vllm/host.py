@@ -18,7 +18,7 @@ class _Running(NamedTuple):
 
 
 def serve(connection: Connection, start: Start) -> None:
-    from .internals import Stepper
+    from .stepper import Stepper
 
     stepper = Stepper(start)
     running: dict[int, _Running] = {}

@@ -1,4 +1,4 @@
-"""The engine's use of vLLM's private interfaces, for versions 0.26 (model runner V1) and 0.36 (V2).
+"""What plugs into vLLM's private interfaces, for versions 0.26 (model runner V1) and 0.36 (V2).
 
 To vLLM the model is a text-only pooling model, so requests take its fastest path. The KV connector tells each worker
 which requests a step holds, and the model's forward pass then swaps in visual tokens and positions.
@@ -6,20 +6,17 @@ which requests a step holds, and the model's forward pass then swaps in visual t
 
 import copy
 import pickle
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from vllm import EngineArgs, LLMEngine, ModelRegistry, PoolingParams
+from vllm import ModelRegistry
 from vllm.compilation.decorators import support_torch_compile
 from vllm.distributed import get_tensor_model_parallel_rank, get_tensor_model_parallel_world_size
 from vllm.distributed.kv_transfer import get_kv_transfer_group, has_kv_transfer_group
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1, KVConnectorMetadata
 from vllm.forward_context import get_forward_context
-from vllm.lora.request import LoRARequest
 from vllm.model_executor.layers.pooler import Pooler
 from vllm.model_executor.model_loader import register_model_loader
 from vllm.model_executor.model_loader.base_loader import BaseModelLoader
@@ -30,50 +27,11 @@ from ...base.devices import Placement
 from ...models.checkpoint import Checkpoint
 from ...models.hub import Files
 from .arguments import require_visual_rope
-from .feeder import PLAIN_CACHES, Admitted, Feeder, Ticket
-from .messages import Parcel, Ready, Start
+from .feeder import PLAIN_CACHES, Admitted, Feeder
+from .messages import Ready, Start
 from .plugin import ARCHITECTURE
-from .rendezvous import meet_in_a_file
 
 # mypy: disable-error-code="misc"
-
-
-class Stepper:
-    """An engine whose scheduler runs in this process."""
-
-    def __init__(self, start: Start) -> None:
-        meet_in_a_file(Path.cwd())
-        self._engine = LLMEngine.from_engine_args(EngineArgs(**start.arguments))
-        self._adapters = {
-            name: LoRARequest(str(number), number, folder)
-            for number, (name, folder) in enumerate(start.adapters.items(), 1)
-        }
-        workers: list[Ready] = self._engine.collective_rpc("open_store", args=(start,))
-        self.ready = Ready(all(own.has_plain_cache for own in workers), min(own.shelf_bytes for own in workers))
-
-    def add(self, parcel: Parcel) -> set[str]:
-        """Queues the parcel, unless some worker lacks entries; then it returns their keys."""
-        # As bytes, since vLLM 0.26 would hand workers large arrays as views of shared memory that it then reuses.
-        if missing := set().union(*self._engine.collective_rpc("hold_parcel", args=(pickle.dumps(parcel),))):
-            return missing
-        for index, request in enumerate(parcel.requests):
-            notes = {"ticket": (parcel.number, index), "stored": request.stored}
-            self._engine.add_request(
-                f"{parcel.number}.{index}",
-                {"type": "token", "prompt_token_ids": request.tokens.tolist()},
-                PoolingParams(task="classify", use_activation=False, extra_kwargs=notes),
-                lora_request=self._adapters.get(request.prompt.adapter),
-            )
-        return set()
-
-    def step(self) -> Iterator[tuple[Ticket, float, int]]:
-        """Each finished request's margin, and how many of its tokens were not computed."""
-        for output in self._engine.step():
-            number, index = map(int, output.request_id.split("."))
-            yield (number, index), output.outputs.data.item(), output.num_cached_tokens
-
-    def close(self) -> None:
-        self._engine.engine_core.shutdown()
 
 
 class WorkerCalls:
