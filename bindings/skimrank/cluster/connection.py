@@ -1,6 +1,8 @@
 """Reaching the user's Ray cluster, or starting a local one that stays on loopback."""
 
 import atexit
+import ctypes
+import gc
 import logging
 import os
 import threading
@@ -70,6 +72,16 @@ def _leave_to_parent() -> None:
     if ray.is_initialized():
         _is_inherited = True
         atexit.unregister(ray.shutdown)
+        atexit.register(_skip_rays_destructors)
+
+
+def _skip_rays_destructors() -> None:
+    """As a forked child exits. Freeing Ray's Python objects would crash in gRPC, and its C++ exit hook would hang."""
+    objects = [each for each in gc.get_objects() if str(type(each).__module__).startswith("ray.")]
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(objects))
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):  # glibc calls this with the exit status, after Python has ended and before that hook
+        libc.on_exit(libc._exit, None)
 
 
 if hasattr(os, "register_at_fork"):
