@@ -1,7 +1,7 @@
 """The decoder's operations. Each has a Triton kernel and a PyTorch twin, which runs anywhere and is the oracle."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -69,7 +69,7 @@ def ops_for(device: torch.device, dtype: torch.dtype) -> Ops:
     except Exception as error:
         notice_failure("Numba", error)
         return TORCH
-    kernels = {
+    kernels: dict[str, Any] = {
         "add_norm": add_norm_numba,
         "attention": attention_numba,
         "rescale": rescale_numba,

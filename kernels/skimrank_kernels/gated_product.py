@@ -25,7 +25,7 @@ def suits_descriptors(weight: Tensor) -> bool:
 
 
 def alternating(gate_then_up: Tensor) -> Tensor:
-    return gate_then_up.unflatten(0, (2, -1)).transpose(0, 1).flatten(0, 1).contiguous()
+    return torch.stack(gate_then_up.chunk(2), dim=1).flatten(0, 1)
 
 
 def gated_product_torch(x: Tensor | ScaledRows, weight: Tensor | ScaledRows, dtype: torch.dtype) -> Tensor:

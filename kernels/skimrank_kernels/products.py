@@ -25,6 +25,7 @@ class Norm(NamedTuple):
 class Weights(NamedTuple):
     weight: Tensor  # [outputs, inputs]
     bias: Tensor | None = None
+    sizes: Tensor | None = None  # float32 [inputs]: how large each input channel tends to be, where that is known
 
 
 class Products(Protocol):
@@ -32,8 +33,8 @@ class Products(Protocol):
 
     def normed_linear(self, norm: Norm, weights: Weights) -> Branch: ...
 
-    def gated_mlp(self, norm: Norm, gate_up: Tensor, down: Tensor) -> Branch:
-        """gate_up: [2 * width, hidden], whose first half is the gate."""
+    def gated_mlp(self, norm: Norm, gate_up: Weights, down: Weights) -> Branch:
+        """gate_up: [2 * width, hidden], whose first half is the gate, with no bias."""
 
     def gelu_mlp(self, norm: Norm, up: Weights, down: Weights) -> Branch: ...
 
@@ -46,17 +47,20 @@ class PlainProducts:
         self._dtype = dtype
 
     def linear(self, weights: Weights) -> Projection:
-        return linear(*weights)
+        return linear(weights.weight, weights.bias)
 
     def normed_linear(self, norm: Norm, weights: Weights) -> Branch:
-        product = linear(*weights)
+        product = self.linear(weights)
         return lambda x, delta: product(self._add_norm(x, delta, norm))
 
-    def gated_mlp(self, norm: Norm, gate_up: Tensor, down: Tensor) -> Branch:
-        return self._mlp(norm, gated_linear(gate_up, self._ops), linear(down))
+    def gated_mlp(self, norm: Norm, gate_up: Weights, down: Weights) -> Branch:
+        return self._mlp(norm, self._gated(gate_up.weight), self.linear(down))
 
     def gelu_mlp(self, norm: Norm, up: Weights, down: Weights) -> Branch:
-        return self._mlp(norm, gelu_linear(*up), linear(*down))
+        return self._mlp(norm, gelu_linear(up.weight, up.bias), self.linear(down))
+
+    def _gated(self, weight: Tensor) -> Projection:
+        return gated_linear(weight, self._ops)
 
     def _mlp(self, norm: Norm, first: Projection, second: Projection) -> Branch:
         return lambda x, delta: second(first(self._add_norm(x, delta, norm)))

@@ -89,7 +89,7 @@ def _turned(rows: Tensor) -> Tensor:
     pair = 1 - 2 * rows.new_ones(2, 2).tril(-1).flip(1)  # [[1, 1], [1, -1]], with no copy from the host
     hadamard = reduce(torch.kron, [pair] * (TURN.bit_length() - 1)) * TURN**-0.5
     blocks = F.pad(rows, (0, -rows.shape[1] % TURN)).unflatten(1, (-1, TURN))
-    return (blocks @ hadamard).flatten(1)
+    return torch.matmul(blocks, hadamard).flatten(1)
 
 
 def _stepped(x: Tensor, rounding: Rounding, delta: Tensor | None) -> Tensor:

@@ -25,10 +25,10 @@ class ScaledProducts:
         product = self._multiplier.product(weight, bias)
         return lambda x, delta: product(self._round(x, rounding, delta))
 
-    def gated_mlp(self, norm: Norm, gate_up: Tensor, down: Tensor) -> Branch:
-        rounding, weight, _ = self._after_norm(norm, Weights(gate_up))
+    def gated_mlp(self, norm: Norm, gate_up: Weights, down: Weights) -> Branch:
+        rounding, weight, _ = self._after_norm(norm, gate_up)
         first, step = self._multiplier.gated_product(weight)
-        second = self._stepped_linear(step, Weights(down))
+        second = self._stepped_linear(step, down)
         return lambda x, delta: second(first(self._round(x, rounding, delta)))
 
     def gelu_mlp(self, norm: Norm, up: Weights, down: Weights) -> Branch:
@@ -41,9 +41,10 @@ class ScaledProducts:
         """What to divide each input channel by, and to multiply its column of weights by."""
         return torch.ones_like(sizes)
 
-    def _operands(self, step: Step, sizes: Tensor, weight: Tensor) -> tuple[Rounding, ScaledRows]:
-        """How to round the input, whose channels are of about these relative sizes, and the rounded weight."""
-        balance = self._balance(sizes, weight)
+    def _operands(self, step: Step, weights: Weights, likely_sizes: Tensor) -> tuple[Rounding, ScaledRows]:
+        """How to round the input, and the rounded weight."""
+        weight = weights.weight
+        balance = self._balance(likely_sizes if weights.sizes is None else weights.sizes, weight)
         # A card is quick enough with the twin, which spares it a compile for each shape of weight.
         round_weight = round_rows_torch if weight.is_cuda else self._round
         rounded = round_weight(weight.contiguous(), Rounding(self._multiplier.weight_dtype, Step.NONE, balance))
@@ -53,7 +54,7 @@ class ScaledProducts:
         self, step: Step, weights: Weights, input_bias: Tensor | None = None
     ) -> Callable[[Tensor | ScaledRows], Tensor]:
         alike = weights.weight.new_ones(weights.weight.shape[1], dtype=torch.float32)
-        rounding, weight = self._operands(step, alike, weights.weight)
+        rounding, weight = self._operands(step, weights, alike)
         rounding = rounding._replace(bias=input_bias)
         product = self._multiplier.product(weight, _float(weights.bias))
         return lambda x: product(self._round(x, rounding))
@@ -61,7 +62,7 @@ class ScaledProducts:
     def _after_norm(self, norm: Norm, weights: Weights) -> tuple[Rounding, ScaledRows, Tensor | None]:
         """A layer norm's bias joins the product's, and so is never rounded."""
         step = Step.RMS_NORM if norm.bias is None else Step.LAYER_NORM
-        rounding, weight = self._operands(step, norm.weight.float().abs(), weights.weight)
+        rounding, weight = self._operands(step, weights, norm.weight.float().abs())
         bias = _float(weights.bias)
         if norm.bias is not None:
             shift = weights.weight.float() @ norm.bias.float()

@@ -26,7 +26,10 @@ def test_exact_stays_near_float32(load, want, dtype):
 
 
 def test_every_product_of_a_layer_is_in_int8(load, card):
-    load(int8=True).score(QUERY, ["bal"])
+    reranker = load(int8=True)
+    reranker.engine.model.decoder.load(2)
+    card.clear()
+    reranker.score(QUERY, ["bal"])
     assert card.launches["_int8_product"] >= 8
     assert not any(card.launches[name] for name in ("linear", "_gated_product", "_swiglu", "_add_norm"))
 

@@ -151,7 +151,7 @@ def test_branches_in_int8_are_near_the_plain_ones(dtype, branch):
             "linear": lambda: products.linear(Weights(up, up_bias))(x),
             "rms": lambda: products.normed_linear(rms, Weights(up))(x, None),
             "layer": lambda: products.normed_linear(layer, Weights(up, up_bias))(x, delta),
-            "gated": lambda: products.gated_mlp(rms, up, down)(x, delta),
+            "gated": lambda: products.gated_mlp(rms, Weights(up), Weights(down))(x, delta),
             "gelu": lambda: products.gelu_mlp(layer, Weights(up[:90], up_bias[:90]), Weights(down, down_bias))(
                 x, delta
             ),

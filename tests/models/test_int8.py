@@ -1,13 +1,18 @@
 """`int8=True` through the Python API."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import tiny
 from files import noise
 from readouts import with_margin_readout
 from skimrank import SkimrankError
+from skimrank_engine.runtime.interface import filler
+from skimrank_engine.runtime.packing import pack
 from skimrank_kernels import notices
 
 QUERY = "Which one?"
@@ -61,6 +66,36 @@ def test_a_store_never_gives_one_precision_the_others_tokens_or_prefixes(load, t
 
     stored_scores(tmp_path / "shared", first)
     assert stored_scores(tmp_path / "shared", not first) == stored_scores(tmp_path / "own", not first)
+
+
+@pytest.mark.parametrize("order", ["query-first", "document-first"])
+def test_the_first_tokens_keys_and_values_are_not_rounded(load, order):
+    def head_states(**settings):
+        engine = load(**settings).engine
+        model = engine.model
+        depth = model.description.decoder.layers
+        head = model.prompter.prompt(QUERY, None, order).head
+        batch = pack(model, engine.tiers, [filler(model, head, 1)], depth).batch
+        model.decoder.run(batch, depth)
+        return batch.shared
+
+    change = (head_states(int8=True) - head_states()).abs().amax((0, 2, 3))
+    assert change[0] < 1e-4 < change[1:].min()
+
+
+def test_a_channel_that_is_large_for_every_token_costs_little(load, qwen, tmp_path):
+    """Values that are made a hundred times larger, and their columns of the next product as much smaller."""
+    folder = shutil.copytree(qwen, tmp_path / "model")
+    weights = load_file(folder / "model.safetensors")
+    for name, weight in weights.items():
+        if name.endswith("v_proj.weight"):
+            weight[::32] *= 100
+        elif name.endswith("o_proj.weight"):
+            weight[:, ::32] /= 100
+    save_file(weights, folder / "model.safetensors")
+    want = scores(load())
+    np.testing.assert_allclose(scores(load(folder)), want, atol=1e-3)
+    np.testing.assert_allclose(scores(load(folder, int8=True)), want, atol=TOLERANCE)
 
 
 def test_its_identities_are_its_own(load):

@@ -14,7 +14,9 @@ from ..base.devices import Placement
 from ..base.numerics import PRODUCTS, Numerics
 from .checkpoint import Checkpoint
 from .description import Description
-from .layer import OUTPUT_HEAD, Layer, load_layer
+from .layer import OUTPUT_HEAD, Layer, make_layer, read_layer
+from .rehearsal import Rehearsal
+from .segment import Segment
 
 
 @dataclass(frozen=True)
@@ -35,18 +37,32 @@ class Batch:
 
 class Decoder:
     def __init__(
-        self, description: Description, checkpoint: Checkpoint, placement: Placement, numerics: Numerics
+        self,
+        description: Description,
+        checkpoint: Checkpoint,
+        placement: Placement,
+        numerics: Numerics,
+        script: Segment | None,
     ) -> None:
+        """With a `script`, each layer rehearses it as it loads."""
         self.description, self.shape, self.placement = description, description.decoder, placement
         self.ops, self._checkpoint = ops_for(placement.device, placement.dtype), checkpoint
         self._products = PRODUCTS[numerics.products](self.ops, placement.device, placement.dtype)
         self._frequencies = torch.tensor(description.rotary.frequencies, dtype=torch.float32, device=placement.device)
         self._axes = torch.tensor(description.rotary.axes, device=placement.device)
+        self._script = script
         self.layers: list[Layer] = []
 
     @cached_property
     def _embeddings(self) -> Tensor:
         return self._weight("embed_tokens").to(self.placement.device)
+
+    @cached_property
+    def _rehearsal(self) -> Rehearsal | None:
+        if (script := self._script) is None:
+            return None
+        ids, positions = (torch.tensor(array, device=self.placement.device) for array in (script.ids, script.positions))
+        return Rehearsal(self.description, int(script.ids[0]), self._look_up(ids), self._turns(positions))
 
     def margin_weights(self, yes: int, no: int) -> Tensor:
         """Readout weights [2, hidden] that give the yes logit minus the no logit: two rows of the vocabulary."""
@@ -57,7 +73,9 @@ class Decoder:
     def load(self, depth: int) -> None:
         while len(self.layers) < depth:
             index = len(self.layers)
-            self.layers.append(load_layer(self.description, self._checkpoint, self.placement, self._products, index))
+            tensors = read_layer(self.description, self._checkpoint, self.placement, index)
+            sizes = self._rehearsal.run_layer(index, tensors) if self._rehearsal else {}
+            self.layers.append(make_layer(self.description, tensors, self.ops, self._products, sizes))
 
     def run(
         self, batch: Batch, depth: int, on_state: Callable[[Tensor, Tensor], None] | None = None
@@ -74,7 +92,7 @@ class Decoder:
             mixed = self._attend(batch, index, self._qkv(batch, index, x, delta, turns))
             if last:
                 x, mixed = batch.read(x), batch.read(mixed)
-            delta = self._mlp(index, x, mixed)
+            delta = self.layers[index].finish(x, mixed)
             if on_state:
                 on_state(*((x, delta) if last else (batch.read(x), batch.read(delta))))
         assert delta is not None
@@ -89,41 +107,38 @@ class Decoder:
             qkv = self._qkv(batch, index, x, delta, turns)
             yield qkv[:, self.shape.heads :]
             if index < depth - 1:
-                delta = self._mlp(index, x, self._attend(batch, index, qkv))
+                delta = self.layers[index].finish(x, self._attend(batch, index, qkv))
 
     def _embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The residual stream, and each token's rotary cosines and sines."""
-        x = self._embeddings.index_select(0, batch.ids).to(self.placement.residual_dtype)
+        x = self._look_up(batch.ids)
         if batch.features is not None:
             x.index_copy_(0, batch.visual_rows, batch.features[0].to(x.dtype))
-        angles = batch.positions.T.index_select(1, self._axes) * self._frequencies
-        return x, torch.cat([angles.cos(), angles.sin()], dim=1)
+        return x, self._turns(batch.positions)
+
+    def _look_up(self, ids: Tensor) -> Tensor:
+        return self._embeddings.index_select(0, ids).to(self.placement.residual_dtype)
+
+    def _turns(self, positions: Tensor) -> Tensor:
+        angles = positions.T.index_select(1, self._axes) * self._frequencies
+        return torch.cat([angles.cos(), angles.sin()], dim=1)
 
     def _qkv(self, batch: Batch, index: int, x: Tensor, delta: Tensor | None, turns: Tensor) -> Tensor:
         """Adds the last layer's `delta` to `x`. Returns [tokens, heads + 2 * kv_heads, head_dim]."""
-        layer, shape, eps = self.layers[index], self.shape, self.description.eps
         if batch.features is not None and 0 < index < len(batch.features):  # DeepStack
             x.index_add_(0, batch.visual_rows, batch.features[index].to(x.dtype))
-        qkv: Tensor = layer.qkv(x, delta).unflatten(1, (-1, shape.head_dim))
-        self.ops.rotary(qkv, turns, shape.kv_heads, layer.qk_norms, eps)
+        qkv = self.layers[index].rotated_qkv(x, delta, turns)
         if batch.fresh:
-            batch.shared[index, : batch.fresh] = qkv[: batch.fresh, shape.heads :]
+            states = qkv[: batch.fresh, self.shape.heads :]
+            if self._rehearsal:
+                self._rehearsal.restore_first(
+                    index, states, batch.ids[: batch.fresh], batch.positions[:, : batch.fresh]
+                )
+            batch.shared[index, : batch.fresh] = states
         return qkv
 
     def _attend(self, batch: Batch, index: int, qkv: Tensor) -> Tensor:
         return self.ops.attention(qkv, batch.sequences, self.shape.kv_heads, batch.shared[index], index)
 
-    def _mlp(self, index: int, x: Tensor, mixed: Tensor) -> Tensor:
-        """Adds the attention's output to `x`, and returns the MLP's."""
-        layer = self.layers[index]
-        attended = self._output_norm(layer, 0, layer.out(mixed))
-        return self._output_norm(layer, 1, layer.mlp(x, attended))
-
     def _weight(self, name: str) -> Tensor:
         return self._checkpoint[f"{self.description.decoder_prefix}.{name}.weight"]
-
-    def _output_norm(self, layer: Layer, which: int, delta: Tensor) -> Tensor:
-        """Of what the attention (0) or the MLP (1) adds to the residual stream, in models that have one."""
-        if layer.output_norms is None:
-            return delta
-        return self.ops.add_norm(delta, None, layer.output_norms[which], self.description.eps)

@@ -1,11 +1,12 @@
 """A decoder layer's weights, in the one form that the decoder runs for every family."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
+from skimrank_kernels import Ops
 from skimrank_kernels.linear import Projection
 from skimrank_kernels.products import Branch, Norm, Products, Weights
 
@@ -15,13 +16,34 @@ from .description import Description, LayerParts
 
 OUTPUT_HEAD = "lm_head.weight"
 
+Sizes: TypeAlias = dict[Tensor, Tensor]  # from a weight to the sizes of its input's channels
+
 
 class Layer(NamedTuple):
+    description: Description
+    ops: Ops
     qk_norms: Tensor | None  # [2, head_dim]
     output_norms: Tensor | None  # [2, hidden]: of the attention's output, and of the MLP's
     qkv: Branch
     out: Projection
     mlp: Branch
+
+    def rotated_qkv(self, x: Tensor, delta: Tensor | None, turns: Tensor) -> Tensor:
+        """Adds the last layer's `delta` to `x`. Returns [tokens, heads + 2 * kv_heads, head_dim]."""
+        shape = self.description.decoder
+        qkv: Tensor = self.qkv(x, delta).unflatten(1, (-1, shape.head_dim))
+        self.ops.rotary(qkv, turns, shape.kv_heads, self.qk_norms, self.description.eps)
+        return qkv
+
+    def finish(self, x: Tensor, mixed: Tensor) -> Tensor:
+        """Adds the attention's output to `x`, and returns the MLP's."""
+        attended = self._output_norm(0, self.out(mixed))
+        return self._output_norm(1, self.mlp(x, attended))
+
+    def _output_norm(self, which: int, delta: Tensor) -> Tensor:
+        if self.output_norms is None:
+            return delta
+        return self.ops.add_norm(delta, None, self.output_norms[which], self.description.eps)
 
 
 def _groups(parts: LayerParts) -> dict[str, list[str]]:
@@ -51,9 +73,7 @@ def tensor_names(description: Description) -> Iterator[str]:
         yield OUTPUT_HEAD
 
 
-def load_layer(
-    description: Description, checkpoint: Checkpoint, placement: Placement, products: Products, index: int
-) -> Layer:
+def read_layer(description: Description, checkpoint: Checkpoint, placement: Placement, index: int) -> dict[str, Tensor]:
     prefix = f"{description.decoder_prefix}.layers.{index}"
     tensors = {
         group: checkpoint.joined(f"{prefix}.{name}" for name in names).to(placement.dtype)
@@ -63,14 +83,25 @@ def load_layer(
         for name in tensors.keys() & {"qkv", "qkv_bias"}:
             rotated = tensors[name].unflatten(0, (-1, len(order)))[: -description.decoder.kv_heads]
             rotated.copy_(rotated[:, torch.tensor(order)])
+    return tensors
+
+
+def make_layer(
+    description: Description, tensors: dict[str, Tensor], ops: Ops, products: Products, sizes: Sizes
+) -> Layer:
+    def weights(name: str) -> Weights:
+        return Weights(tensors[name], tensors.get(f"{name}_bias"), sizes.get(tensors[name]))
+
     attention_norm, mlp_norm = (Norm(weight, description.eps) for weight in tensors["norms"].view(2, -1))
     qk_norms, output_norms = (
         tensors[name].view(2, -1) if name in tensors else None for name in ("qk_norms", "output_norms")
     )
     return Layer(
+        description,
+        ops,
         qk_norms,
         output_norms,
-        qkv=products.normed_linear(attention_norm, Weights(tensors["qkv"], tensors.get("qkv_bias"))),
-        out=products.linear(Weights(tensors["out"])),
-        mlp=products.gated_mlp(mlp_norm, tensors["gate_up"], tensors["down"]),
+        qkv=products.normed_linear(attention_norm, weights("qkv")),
+        out=products.linear(weights("out")),
+        mlp=products.gated_mlp(mlp_norm, weights("gate_up"), weights("down")),
     )

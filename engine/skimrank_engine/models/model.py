@@ -11,7 +11,7 @@ from skimrank_kernels.sequences import LONG_FROM
 from ..base.devices import choose_placement
 from ..base.numerics import choose_numerics
 from ..settings import Settings
-from . import layer, library_tower, vision
+from . import layer, library_tower, rehearsal, vision
 from .checkpoint import Checkpoint
 from .decoder import Decoder
 from .description import LibraryVision
@@ -34,7 +34,8 @@ class Model:
         else:
             vision_names = set(vision.tensor_names(description.vision))
         self.checkpoint.require([*vision_names, *layer.tensor_names(description)], [layer.OUTPUT_HEAD])
-        self.decoder = Decoder(description, self.checkpoint, self.placement, self.numerics)
+        script = rehearsal.script(self.prompter) if self.numerics.products == "int8" else None
+        self.decoder = Decoder(description, self.checkpoint, self.placement, self.numerics, script)
         self.identity = Identity(profile, self.prompter, self.numerics, self.checkpoint, vision_names)
 
     @property

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from skimrank_kernels import ops_for
 from skimrank_kernels.linear import Projection, linear
-from skimrank_kernels.products import Branch, Norm, Products, Weights
+from skimrank_kernels.products import Branch, Norm, PlainProducts, Products, Weights
 from skimrank_kernels.sequences import Sequences, choose_tiling, tile_table
 
 from ..base.devices import Placement
@@ -55,10 +55,11 @@ class Tower:
         # Only for the blocks: the products before and after them are a small share of the time.
         products = PRODUCTS[numerics.tower_products](self._ops, device, placement.dtype)
         self._blocks = [self._load_block(f"{names.blocks}.{block}", products) for block in range(spec.depth)]
+        plain = PlainProducts(self._ops, placement.dtype)
         self._mergers = [
             (
                 self._load_norm(merger.norm),
-                [linear(*self._load_weights([name], merger.bias)) for name in merger.linears],
+                [plain.linear(self._load_weights([name], merger.bias)) for name in merger.linears],
             )
             for merger in spec.mergers
         ]

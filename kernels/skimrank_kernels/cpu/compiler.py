@@ -78,7 +78,8 @@ class Kernel:
     """A function of a `Job` that every thread runs. It is compiled at its first launch, and kept in Numba's cache."""
 
     def __init__(self, function: Callable[[Job], None], fields: Mapping[str, type]) -> None:
-        self._function, self._record = function, np.dtype([("counter", int), *fields.items()], align=True)
+        self._function = function
+        self._record = np.dtype([("counter", int), *fields.items()], align=True)
 
     def __call__(self, *arguments: float) -> None:
         if self._compiled is None:
