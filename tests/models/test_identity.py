@@ -24,6 +24,7 @@ IN_KEYS = {
     "dtype": ("bfloat16", {"visual tokens", "prefixes"}),
     "visual_tokens": ("int8", {"visual tokens", "prefixes"}),
     "fp8": (True, {"prefixes", "readout"}),
+    "int8": (True, {"visual tokens", "prefixes", "readout"}),
     "text_as": ("tokens", {"layouts", "readout", "text window", "text sheet"}),
     "font_size": (10, {"layouts", "readout", "text window", "text sheet"}),
     "line_spacing": (1.5, {"layouts", "readout", "text window", "text sheet"}),

@@ -34,8 +34,8 @@ _LARGEST_GRADIENT_NORM = 1.0
 def train_adapter(settings: Settings, limits: Limits, data: TrainingData, recipe: Recipe, folder: str | Path) -> Report:
     if settings.store is None:
         raise SkimrankError("training needs a store, the folder to keep visual tokens and the teacher's scores in")
-    if settings.adapter or settings.readout or settings.fp8 or settings.backend != "native":
-        raise SkimrankError("training starts from the base model, and takes no adapter, readout, fp8 or backend")
+    if settings.adapter or settings.readout or settings.fp8 or settings.int8 or settings.backend != "native":
+        raise SkimrankError("training starts from the base model, and takes no adapter, readout, fp8, int8 or backend")
     if settings.dtype == "float16":
         raise SkimrankError("gradients underflow in float16; train in bfloat16 or float32")
     team = Team(settings.device)
