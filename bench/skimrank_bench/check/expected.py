@@ -78,7 +78,7 @@ def _through_fp8(x: Tensor) -> Tensor:
 def _through_int8(x: Tensor) -> Tensor:
     """Turned by Hadamard blocks, rounded, and turned back."""
     blocks = rounded(x.flatten(0, -2), torch.int8).widened().unflatten(1, (-1, TURN))
-    rows = (blocks @ _hadamard(x.device)).flatten(1)
+    rows: Tensor = (blocks @ _hadamard(x.device)).flatten(1)
     return rows[:, : x.shape[-1]].to(x.dtype).reshape(x.shape)
 
 
