@@ -11,12 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .language import constant, kernel, tl
+from .language import kernel, tl
 from .rounding import ScaledRows
 
 _ROWS, _COLUMNS, _STEP_BYTES = 128, 256, 128
-# Tiles go down this many rows before moving across, so that neighbours share their operands in the L2 cache.
-_BAND = constant(8)
 
 
 def suits_descriptors(weight: Tensor) -> bool:
@@ -67,10 +65,12 @@ def tile_corner(
     tile: tl.tensor, tokens: tl.tensor, OUTPUTS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     """The first row and column of a product's tile."""
-    IN_BAND: tl.constexpr = _BAND * ((OUTPUTS + COLUMNS - 1) // COLUMNS)
-    top = tile // IN_BAND * _BAND
+    # Tiles go down this many rows before moving across, so that neighbours share their operands in the L2 cache.
+    BAND: tl.constexpr = 8
+    IN_BAND: tl.constexpr = BAND * ((OUTPUTS + COLUMNS - 1) // COLUMNS)
+    top = tile // IN_BAND * BAND
     place = tile % IN_BAND
-    band_rows = tl.minimum(tl.cdiv(tokens, ROWS) - top, _BAND)
+    band_rows = tl.minimum(tl.cdiv(tokens, ROWS) - top, BAND)
     return (top + place % band_rows) * ROWS, place // band_rows * COLUMNS
 
 

@@ -64,8 +64,9 @@ class Rehearsal:
         layer = make_layer(self._description, tensors, TORCH, products, {})
         x = self._inputs[index].clone()
         qkv = layer.rotated_qkv(x, None, self._turns)
-        by_head = qkv.transpose(0, 1)[None].split([shape.heads, shape.kv_heads, shape.kv_heads], dim=1)
-        mixed = F.scaled_dot_product_attention(*by_head, is_causal=True, enable_gqa=True)
+        by_head = qkv.transpose(0, 1)[None]
+        queries, keys, values = by_head.split([shape.heads, shape.kv_heads, shape.kv_heads], dim=1)
+        mixed = F.scaled_dot_product_attention(queries, keys, values, is_causal=True, enable_gqa=True)
         x += layer.finish(x, mixed[0].transpose(0, 1).flatten(1))
         self._first_states[index] = qkv[0, shape.heads :].clone()
         self._inputs[index + 1] = x
