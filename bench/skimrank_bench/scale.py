@@ -9,6 +9,7 @@ import statistics
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import typer
@@ -16,7 +17,7 @@ import typer
 from skimrank import Reranker
 
 from .random_model import random_text
-from .speed.timing import resident_peak
+from .speed.timing import clocked, resident_peak
 
 
 @dataclass
@@ -37,16 +38,18 @@ def main(model: Path, store: Path, count: int) -> None:
         reranker.index(Passages(count))
         indexing = time.perf_counter() - started
     peak, chance = resident_peak(), random.Random(1)
-    opening, querying = [], []
+    opening, querying, reading = [], [], []
     for _ in range(9):
-        started = time.perf_counter()
-        with load() as reranker:
-            opening.append(time.perf_counter() - started)
-            reranker.warm_up()
-            ids, started = [str(number) for number in chance.sample(range(count), 100)], time.perf_counter()
-            reranker.rank(random_text(6, chance), ids=ids)
-            querying.append(time.perf_counter() - started)
-    figures = {"open_ms": 1e3 * statistics.median(opening), "query_ms": 1e3 * statistics.median(querying)}
+        ids = [str(number) for number in chance.sample(range(count), 100)]
+        # The first query finds whichever files the system still has in its page cache, and the second finds all.
+        for durations in (reading, querying):
+            reranker, seconds = clocked(load)
+            opening.append(seconds)
+            with reranker:
+                reranker.warm_up()
+                durations.append(clocked(partial(reranker.rank, random_text(6, chance), ids=ids))[1])
+    timed = {"open_ms": opening, "first_query_ms": reading, "query_ms": querying}
+    figures = {name: 1e3 * statistics.median(durations) for name, durations in timed.items()}
     figures |= {"index_ms_a_document": 1e3 * indexing / count, "peak_mb": peak / 2**20}
     print(json.dumps({"documents": count} | {name: round(value, 2) for name, value in figures.items()}))
 
