@@ -32,7 +32,7 @@ def _milliseconds(function: Callable[[], object], times: int) -> str:
     return f"{1e3 * statistics.median(durations):,.0f}"
 
 
-def _post(url: str, request: dict[str, Any]) -> None:
+def post(url: str, request: dict[str, Any]) -> None:
     body = urllib.request.Request(
         f"{url}/v1/rerank", json.dumps(request).encode(), {"Content-Type": "application/json"}
     )
@@ -40,7 +40,7 @@ def _post(url: str, request: dict[str, Any]) -> None:
         reply.read()
 
 
-def _command(*arguments: object) -> None:
+def run_command(*arguments: object) -> None:
     subprocess.run([sys.executable, "-m", "skimrank", *map(str, arguments)], check=True, capture_output=True)
 
 
@@ -56,7 +56,9 @@ def main(folder: Path) -> None:
     ids, short, long = list(texts), random_text(5, chance), random_text(500, chance)
 
     def row(name: str, python: Callable[[], object], *command: object, http: str = "", times: int = 1) -> None:
-        print(f"| {name} | {_milliseconds(python, times)} | {http} | {_milliseconds(partial(_command, *command), 1)} |")
+        print(
+            f"| {name} | {_milliseconds(python, times)} | {http} | {_milliseconds(partial(run_command, *command), 1)} |"
+        )
 
     print("| ms | Python | HTTP | Command line |")
     with Reranker(model, store=folder / "api", text_as="pixels") as reranker:
@@ -72,7 +74,7 @@ def main(folder: Path) -> None:
                 for name, (query, chosen) in cases.items():
                     request: dict[str, Any] = {"query": query, "ids": chosen, "mode": mode}
                     reranker.rank(**request)  # stores the prefixes
-                    http = _milliseconds(partial(_post, url, request), 3)
+                    http = _milliseconds(partial(post, url, request), 3)
                     command = "rank", query, "--mode", mode, *(f"--id={id_}" for id_ in chosen), *flags, folder / "api"
                     row(f"`{mode}`, {name}", partial(reranker.rank, **request), *command, http=http, times=3)
 

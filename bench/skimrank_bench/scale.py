@@ -38,7 +38,9 @@ def main(model: Path, store: Path, count: int) -> None:
         reranker.index(Passages(count))
         indexing = time.perf_counter() - started
     peak, chance = resident_peak(), random.Random(1)
-    opening, querying, reading = [], [], []
+    opening: list[float] = []
+    reading: list[float] = []
+    querying: list[float] = []
     for _ in range(9):
         ids = [str(number) for number in chance.sample(range(count), 100)]
         # The first query finds whichever files the system still has in its page cache, and the second finds all.

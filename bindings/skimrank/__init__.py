@@ -3,10 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from skimrank_engine.api.values import IndexCounts, Part, Result
+from skimrank_engine.api.values import IndexCounts, IndexingError, Part, Result
 from skimrank_engine.errors import (
     IdConflictError,
-    IndexingError,
     NotFiniteError,
     OverloadedError,
     SkimrankError,

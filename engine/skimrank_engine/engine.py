@@ -194,9 +194,7 @@ class Engine(Pipeline):
         allowance: Allowance,
     ) -> None:
         """Spends what `rank` would, and scores nothing."""
-        profile = self.model.profile
-        cut = options.max_document_tokens or (profile.pair_tokens if profile.cuts else None)
-        self._candidates(documents, ids, allowance, cut)
+        self._candidates(documents, ids, options, allowance)
 
     def basis(self, mode: Mode, instruction: str | None) -> dict[str, str]:
         """What must be alike for two shards' logits to be compared: each aspect's name, and its fingerprint."""

@@ -1,8 +1,6 @@
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-
-from .store.counts import IndexCounts
 
 # What moves a terminal's cursor, breaks or reorders a line, or cannot be encoded.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -34,18 +32,6 @@ class NotFiniteError(SkimrankError):
 
 class OverloadedError(SkimrankError):
     """Too many requests are pending. The same request may succeed later."""
-
-
-class IndexingError(SkimrankError):
-    """Some documents were not indexed. All the others were."""
-
-    def __init__(self, failures: Mapping[str, str], counts: IndexCounts | None = None) -> None:
-        super().__init__(dict(failures))
-        self.failures = dict(failures)
-        self.counts = counts or IndexCounts()  # of the others
-
-    def __str__(self) -> str:
-        return "\n  ".join([f"{len(self.failures)} not indexed:", *map(printable, self.failures.values())])
 
 
 def printable(name: object) -> str:

@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from skimrank_engine.api.values import IndexCounts
-from skimrank_engine.errors import IndexingError, SkimrankError, listed, printable
+from skimrank_engine.api.values import IndexCounts, IndexingError
+from skimrank_engine.errors import SkimrankError, listed, printable
 from skimrank_engine.settings import Settings
 
 from .files import FileColumn, IdColumn, ImageColumn, TextColumn, TitleColumn, document_files, note_unread

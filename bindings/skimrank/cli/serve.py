@@ -19,6 +19,11 @@ from .output import note
 _DEFAULT = ServerOptions()
 
 
+def _size(size: str | int) -> int:
+    """typer passes a default through its parser too."""
+    return parse_size(str(size))
+
+
 @model_flags()
 def serve(
     settings: Settings,
@@ -38,12 +43,15 @@ def serve(
     instruction: Instruction = None,
     served_name: Annotated[str | None, typer.Option(help="What replies call the model.")] = None,
     max_body_bytes: Annotated[
-        int, typer.Option(parser=lambda size: parse_size(str(size)), metavar="SIZE", help="Of a request.")
+        int, typer.Option(parser=_size, metavar="SIZE", help="Of a request.")
     ] = _DEFAULT.max_body_bytes,
     max_documents: Annotated[int, typer.Option(help="In a request.")] = _DEFAULT.max_documents,
     max_pages: Annotated[int, typer.Option(help="Over all the documents of a request.")] = _DEFAULT.max_pages,
     max_tokens: Annotated[int, typer.Option(help="Over all the documents of a request.")] = _DEFAULT.max_tokens,
     max_image_pixels: Annotated[int, typer.Option(min=1, help="Of an image as it is sent.")] = 64_000_000,
+    max_decoding_bytes: Annotated[
+        int, typer.Option(parser=_size, metavar="SIZE", help="The memory that decoding one image may take.")
+    ] = 400_000_000,
     body_seconds: Annotated[
         float, typer.Option(help="How long a request's body may pause, and its headers may take.")
     ] = _DEFAULT.body_seconds,
@@ -83,7 +91,9 @@ def serve(
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         logging.getLogger("uvicorn.access").setLevel(logging.INFO)
         _exit_on_sigterm()
-        limits = Limits(bytes=max_body_bytes, pages=max_pages, pixels=max_image_pixels)
+        limits = Limits(
+            bytes=max_body_bytes, pages=max_pages, pixels=max_image_pixels, decoding_bytes=max_decoding_bytes
+        )
         with load(replace(settings, progress=False), limits=limits) as reranker:
             _exit_on_sigterm()  # a local Ray has put its own handler there, which would stop it under the replicas
             Server(create_app(reranker, options), announce, drain_seconds, access_log).serve_on(bound)

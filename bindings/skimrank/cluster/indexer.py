@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from skimrank_engine.api.files import Document, progress_bar
 from skimrank_engine.api.sharding import Incoming
-from skimrank_engine.api.values import IndexCounts
+from skimrank_engine.api.values import IndexCounts, IndexingError
 from skimrank_engine.engine import Estimate, IndexOptions
-from skimrank_engine.errors import IndexingError, StoreError, readable_bytes
+from skimrank_engine.errors import StoreError, readable_bytes
 
 from .calls import Calls
 from .feeding import feed, read_those_that_can_be

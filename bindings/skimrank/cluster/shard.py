@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from skimrank_engine.api.files import Document, Limits, Source
 from skimrank_engine.api.sharding import Incoming
-from skimrank_engine.api.values import Allowance, IndexCounts, Result, TooLargeError
+from skimrank_engine.api.values import Allowance, IndexCounts, IndexingError, Result, TooLargeError
 from skimrank_engine.engine import (
     Activity,
     Calibration,
@@ -23,7 +23,7 @@ from skimrank_engine.engine import (
     RankOptions,
     default_host_bytes,
 )
-from skimrank_engine.errors import IndexingError, SkimrankError, blame
+from skimrank_engine.errors import SkimrankError, blame
 from skimrank_engine.settings import Mode, Settings
 
 from ..pending import Pending

@@ -13,10 +13,9 @@ from starlette.exceptions import HTTPException as RoutingError
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
-from skimrank_engine.api.values import TooLargeError
+from skimrank_engine.api.values import IndexingError, TooLargeError
 from skimrank_engine.engine import StoppedError
 from skimrank_engine.errors import (
-    IndexingError,
     NotFiniteError,
     OverloadedError,
     SkimrankError,

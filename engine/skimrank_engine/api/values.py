@@ -6,13 +6,14 @@ from ..documents.geometry import Box
 from ..documents.text import decoded
 from ..pairs.allowance import Allowance, TooLargeError
 from ..scoring.results import Part, Result
-from ..store.counts import IndexCounts
+from ..store.counts import IndexCounts, IndexingError
 from ..workflows.training.recipe import Recipe
 
 __all__ = [
     "Allowance",
     "Box",
     "IndexCounts",
+    "IndexingError",
     "Part",
     "Recipe",
     "Result",

@@ -77,3 +77,8 @@ class Identity:
         # Frequencies are rounded because `pow` may differ in its last bit between systems.
         rotary = [f"{value:.6e}" for value in description.rotary.frequencies], description.rotary.axes
         return digest(weights, asdict(description.decoder), description.eps, rotary)
+
+
+def readout_key(fitted_on: dict[str, str]) -> str:
+    """A store keeps one readout for each."""
+    return digest(fitted_on)

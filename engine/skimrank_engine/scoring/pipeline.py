@@ -118,9 +118,7 @@ class Pipeline:
         readout = None if options.mode == "exact" else self.readouts.require(options.instruction)
         # Before any document is read, so that a bad query is refused at once.
         first = self.router.choose(query, options.instruction, readout, options.adapter)
-        profile = self.model.profile
-        cut = options.max_document_tokens or (profile.pair_tokens if profile.cuts else None)
-        candidates = self._candidates(documents, ids, allowance, cut)
+        candidates = self._candidates(documents, ids, options, allowance)
 
         def score(indices: Sequence[int], mode: Mode) -> list[Result]:
             rescores = readout and mode == "exact"
@@ -134,9 +132,11 @@ class Pipeline:
         self,
         documents: Sequence[Document] | None,
         ids: Sequence[str] | None,
+        options: RankOptions,
         allowance: Allowance | None,
-        cut: int | None,
     ) -> list[Candidate]:
+        profile = self.model.profile
+        cut = options.max_document_tokens or (profile.pair_tokens if profile.cuts else None)
         if documents is not None and ids is None:
             return list(self.corpus.inline(documents, allowance, cut))
         if ids is not None and documents is None:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from ..base.hashing import digest
 from ..errors import SkimrankError, blame
+from ..models.identity import readout_key
 from ..models.model import Model
 from ..store.catalogue import Catalogue
 from .readout import FastSetting, Readout
@@ -17,7 +17,7 @@ class Readouts:
         self._model = model
         self._catalogue = catalogue
         self._path = path
-        self._key = lru_cache(8)(lambda instruction: digest(model.identity.readout(instruction)))
+        self._key = lru_cache(8)(lambda instruction: readout_key(model.identity.readout(instruction)))
         self._named: Readout | None = None
         self._found: dict[str, tuple[int, Readout]] = {}  # with its revision
         if path is not None:
@@ -60,7 +60,7 @@ class Readouts:
         return None
 
     def save(self, readout: Readout) -> None:
-        self._catalogue.put_readout(digest(readout.fitted_on), readout.to_bytes())
+        self._catalogue.put_readout(readout_key(readout.fitted_on), readout.to_bytes())
         self._named = None
 
     def use(self, readout: Readout) -> None:

@@ -1,5 +1,8 @@
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from operator import add
+
+from ..errors import SkimrankError, printable
 
 
 @dataclass(frozen=True)
@@ -13,3 +16,15 @@ class IndexCounts:
 
     def __add__(self, other: "IndexCounts") -> "IndexCounts":
         return IndexCounts(*map(add, astuple(self), astuple(other)))
+
+
+class IndexingError(SkimrankError):
+    """Some documents were not indexed. All the others were."""
+
+    def __init__(self, failures: Mapping[str, str], counts: IndexCounts | None = None) -> None:
+        super().__init__(dict(failures))
+        self.failures = dict(failures)
+        self.counts = counts or IndexCounts()  # of the others
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"{len(self.failures)} not indexed:", *map(printable, self.failures.values())])

@@ -6,13 +6,13 @@ from functools import partial
 
 from ...base.streams import ahead, progress_bar
 from ...documents.source import Document
-from ...errors import IndexingError, SkimrankError, StoreError, readable_bytes
+from ...errors import SkimrankError, StoreError, readable_bytes
 from ...pairs.corpus import Candidate, owners_of
 from ...pairs.windows import Window
 from ...scoring.encoding import Wanted
 from ...scoring.pipeline import Pipeline
 from ...scoring.routes import PrefixRoute, Route
-from ...store.counts import IndexCounts
+from ...store.counts import IndexCounts, IndexingError
 from ...store.store import Added, Addition
 from .arrivals import Arrival, arrivals, groups
 from .surveying import Incoming

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 from ...datasets.corpora import DocumentFiles
 from ...documents.source import Document, Limits
-from ...errors import IndexingError, SkimrankError, listed
-from ...store.counts import IndexCounts
+from ...errors import SkimrankError, listed
+from ...store.counts import IndexCounts, IndexingError
 from ...store.store import check_ids
 from .claims import Claim, Claims, Holdings
 
