@@ -43,6 +43,7 @@ def relative_error(got, want):
 @ON_BOTH
 @pytest.mark.parametrize("step", [Step.NONE, *NORMS, Step.GELU])
 @pytest.mark.parametrize("width", [70, 576])
+@pytest.mark.filterwarnings("ignore:overflow encountered in exp")
 def test_int8_rows(ops, dtype, step, width):
     x, how = randn(3, width, dtype=dtype) * 3 + 1, rounding_to(torch.int8, step, width)
     delta = randn(3, width, dtype=dtype) if step in NORMS else None

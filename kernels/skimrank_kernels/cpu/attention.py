@@ -1,4 +1,4 @@
-"""Prefix attention over the Triton kernel's tiles."""
+"""Prefix attention over the Triton kernel's tiles, with `softmax` or, in bfloat16 where it pays, `paired_softmax`."""
 
 import math
 

@@ -9,8 +9,8 @@ from numba import config
 
 from .compiler import declared, helper, instruction
 from .lanes import INTEGERS, LANES, LANES_TYPE, VECTOR, Lanes, exp2, load, splat, store
-from .memory import Pointer, after, float32_at, int8_at, uint16_at
-from .softmax import KEYS, Keys, Work, mix_four, raise_peak
+from .memory import after, float32_at, int8_at, uint16_at
+from .softmax import KEYS, Keys, Work, four_rows_by, mix_four, raise_peak
 
 _REGISTER = 16  # floats
 
@@ -67,18 +67,7 @@ def pair_queries(work: Work) -> None:
         store(work.queries, index, _pair(load(work.queries, 2 * index), load(work.queries, 2 * index + 1)))
 
 
-@helper
-def _four_rows(
-    left: Pointer, row_step: int, step: int, right: Pointer, depth: int
-) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    a = b = c = d = splat(0)
-    for index in range(depth):
-        lanes, column = load(right, index), after(left, index * step)
-        a = _add_products(a, splat(column[0]), lanes)
-        b = _add_products(b, splat(column[row_step]), lanes)
-        c = _add_products(c, splat(column[2 * row_step]), lanes)
-        d = _add_products(d, splat(column[3 * row_step]), lanes)
-    return a, b, c, d
+_four_rows = four_rows_by(_add_products)
 
 
 @helper

@@ -1,6 +1,7 @@
 """Attention's online softmax in base 2, a block of keys at a time. Each lane is one query, so no sum crosses lanes."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from .compiler import helper
 from .lanes import Lanes, exp2, load, splat, store, where_less
@@ -62,19 +63,30 @@ def mix_four(work: Work, row: int, decay: Lanes, sums: tuple[Lanes, Lanes, Lanes
     store(mixed, row + 3, load(mixed, row + 3) * decay + d)
 
 
+def four_rows_by(add_products: Callable[[Lanes, Lanes, Lanes], Lanes]) -> Any:
+    @helper
+    def four_rows(
+        left: Pointer, row_step: int, step: int, right: Pointer, depth: int
+    ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+        """left[4, depth] @ right[depth, LANES], in registers."""
+        a = b = c = d = splat(0)
+        for index in range(depth):
+            lanes, column = load(right, index), after(left, index * step)
+            a = add_products(a, splat(column[0]), lanes)
+            b = add_products(b, splat(column[row_step]), lanes)
+            c = add_products(c, splat(column[2 * row_step]), lanes)
+            d = add_products(d, splat(column[3 * row_step]), lanes)
+        return a, b, c, d
+
+    return four_rows
+
+
 @helper
-def _four_rows(
-    left: Pointer, row_step: int, step: int, right: Pointer, depth: int
-) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """left[4, depth] @ right[depth, LANES], in registers."""
-    a = b = c = d = splat(0)
-    for index in range(depth):
-        lanes, column = load(right, index), after(left, index * step)
-        a = a + splat(column[0]) * lanes
-        b = b + splat(column[row_step]) * lanes
-        c = c + splat(column[2 * row_step]) * lanes
-        d = d + splat(column[3 * row_step]) * lanes
-    return a, b, c, d
+def _add_products(sums: Lanes, left: Lanes, right: Lanes) -> Lanes:
+    return sums + left * right
+
+
+_four_rows = four_rows_by(_add_products)
 
 
 @helper
