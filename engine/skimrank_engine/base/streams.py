@@ -1,7 +1,7 @@
 """Cutting work into batches, running it ahead, and showing how far it is."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from itertools import chain, islice
@@ -27,6 +27,13 @@ def batches(items: Iterable[T], cost: Callable[[T], int], budget: int) -> Iterat
         spent += price
     if batch:
         yield batch
+
+
+def spans(costs: Sequence[int], budget: int) -> list[slice]:
+    """`batches`, as slices of the items that have these costs."""
+    if costs and sum(costs) <= budget:  # as in most requests
+        return [slice(None)]
+    return [slice(batch[0], batch[-1] + 1) for batch in batches(range(len(costs)), costs.__getitem__, budget)]
 
 
 def ahead(function: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[R]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -62,36 +63,44 @@ def pack(
 ) -> Packed:
     """With `pooled` every tail token is read out, not only the last. With `prefixes`, only the tails run."""
     placement, shape = model.placement, model.description.decoder
-    prompts = dict.fromkeys([pair.prompt for pair in pairs])
+    runs = [(prompt, [pair.window for pair in run]) for prompt, run in groupby(pairs, attrgetter("prompt"))]
+    prompts = [prompt for prompt, _ in runs]
     heads = _Heads([prompt.head for prompt in prompts], head_states or {})
-    tail_of = {prompt: prompt.tail.after(prompt.lead if prefixes else 0) for prompt in prompts}
-    tails = [tail_of[pair.prompt] for pair in pairs]
 
-    # The segments that run, in order, and the position at which each starts.
-    segments = list(heads.fresh)
-    offsets = [0] * len(segments)
-    for (prompt, window, _, _), tail in zip(pairs, tails, strict=True):
-        if not prefixes:
-            segments.append(window)
-            offsets.append(prompt.head.span)
-        segments.append(tail)
-        offsets.append(prompt.head.span + window.span)
-    own_ids = [segment.ids for segment in segments]
-    lengths = np.array(list(map(len, own_ids)))
+    # What runs, in order: each piece's ids and positions, and the length and first position of each segment.
+    own_ids = [head.ids for head in heads.fresh]
+    own_positions = [head.positions for head in heads.fresh]
+    segment_lengths = list(map(len, own_ids))
+    offsets = [0] * len(own_ids)
+    for prompt, windows in runs:
+        start = prompt.head.span
+        if prefixes:
+            tail = prompt.tail.after(prompt.lead)
+            own_ids.append(np.tile(tail.ids, len(windows)))
+            own_positions.append(np.tile(tail.positions, len(windows)))
+            segment_lengths += [len(tail)] * len(windows)
+            offsets += [start + window.span for window in windows]
+            continue
+        for window in windows:
+            own_ids += window.ids, prompt.tail.ids
+            own_positions += window.positions, prompt.tail.positions
+            segment_lengths += len(window), len(prompt.tail)
+            offsets += start, start + window.span
+    lengths = np.array(segment_lengths)
     ids = np.concatenate(own_ids)
-    positions = np.concatenate([segment.positions for segment in segments], axis=1) + np.repeat(offsets, lengths)
+    positions = np.concatenate(own_positions, axis=1) + np.repeat(offsets, lengths)
 
     # A sequence is a fresh head, or a pair's window and tail. Its columns are the first four of a tile.
     fresh = len(heads.fresh)
     pair_segments = lengths[fresh:].reshape(len(pairs), -1)
     sequences = np.zeros((fresh + len(pairs), 4), np.int64)
-    starts, own_lengths, head_starts, head_lengths = sequences.T
+    starts, own_lengths = sequences.T[:2]
     own_lengths[:fresh] = lengths[:fresh]
     own_lengths[fresh:] = pair_segments.sum(axis=1)
     ends = own_lengths.cumsum()
     starts[:] = ends - own_lengths
-    head_starts[fresh:] = [heads.starts[pair.prompt.head.key] for pair in pairs]
-    head_lengths[fresh:] = [len(pair.prompt.head.ids) for pair in pairs]
+    head_spans = [(heads.starts[prompt.head.key], len(prompt.head)) for prompt in prompts]
+    sequences[fresh:, 2:] = np.repeat(head_spans, [len(windows) for _, windows in runs], axis=0)
     stored = [None] * fresh + _prefixes(tiers, pairs) if prefixes else None
     tiling = choose_tiling(sequences, placement.device, placement.dtype, bool(prefixes))
     tiles = tile_table(sequences, stored, tiling.rows // (shape.heads // shape.kv_heads))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -76,8 +76,10 @@ class Prefixes:
 
     def fetch(self, windows: Sequence[Window], owners: Owners) -> list[Entry]:
         found = self.find(windows)
+        if all(found):
+            return cast(list[Entry], found)
         missing = [window for window, entry in zip(windows, found, strict=True) if entry is None]
-        built = iter(list(self.build(missing, owners, must_write=False)) if missing else ())
+        built = iter(list(self.build(missing, owners, must_write=False)))
         return [entry or next(built) for entry in found]
 
     def build(self, windows: Sequence[Window], owners: Owners, must_write: bool) -> Iterator[Entry]:

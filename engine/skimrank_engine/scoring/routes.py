@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from ..base.streams import batches
+from ..base.streams import spans
 from ..models.model import Model
 from ..models.prompts import Prompt
 from ..pairs.corpus import Candidate, Owners
@@ -60,9 +60,9 @@ class Route(ABC):
 
     def work(self, prompt: Prompt, windows: Sequence[Window], owners: Owners, budget: int) -> Iterator[Work]:
         """Each batch is fetched only when it is asked for."""
-        costs = dict(zip(windows, self.costs(prompt, windows, budget), strict=True))
-        for batch in batches(windows, costs.__getitem__, budget):
-            yield Work(self._pairs(prompt, batch, owners), sum(map(costs.__getitem__, batch)))
+        costs = self.costs(prompt, windows, budget)
+        for batch in spans(costs, budget):
+            yield Work(self._pairs(prompt, windows[batch], owners), sum(costs[batch]))
 
     def costs(self, prompt: Prompt, windows: Sequence[Window], budget: int) -> list[int]:
         """The tokens of a batch's budget that each pair takes."""

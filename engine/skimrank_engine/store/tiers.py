@@ -50,7 +50,7 @@ class Tiers:
             if len(found) < len(keys) and (tier != "gpu" or self.gpu.used):
                 more = get([key for key in keys if key not in found] if found else list(keys))
                 self.hits[tier] += len(more)
-                found |= more
+                found = found | more if found else more
         self.hits["miss"] += len(keys) - len(found)
         if priority == "passing":
             return {key: replace(entry, priority=priority) for key, entry in found.items()}
