@@ -14,7 +14,7 @@ from .notices import notice_failure
 from .quantize import quantize_torch, quantize_triton
 from .readout import readout_torch, readout_triton
 from .rotary import rotary_torch, rotary_triton
-from .rounding import ScaledRows, rescale_torch, round_rows_torch, round_rows_triton
+from .round_rows import ScaledRows, rescale_torch, round_rows_torch, round_rows_triton
 from .swiglu import swiglu_torch, swiglu_triton
 
 
@@ -62,7 +62,7 @@ def ops_for(device: torch.device, dtype: torch.dtype) -> Ops:
         from .cpu.attention import attention_numba
         from .cpu.compiler import or_twin
         from .cpu.norms import add_norm_numba, rotary_numba
-        from .cpu.rounding import rescale_numba, round_rows_numba
+        from .cpu.round_rows import rescale_numba, round_rows_numba
 
         if config.DISABLE_JIT:
             return TORCH

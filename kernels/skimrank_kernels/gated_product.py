@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .language import kernel, tl
-from .rounding import ScaledRows
+from .round_rows import ScaledRows
 
 _ROWS, _COLUMNS, _STEP_BYTES = 128, 256, 128
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .gated_product import gated_product_torch, gated_tile, scaled_tile, tile_corner
 from .language import kernel, tl
-from .rounding import ScaledRows
+from .round_rows import ScaledRows
 
 
 class Tile(NamedTuple):

@@ -13,7 +13,7 @@ from .gated_product import alternating, gated_product_triton, suits_descriptors
 from .int8_product import int8_product_triton, tile_for
 from .linear import linear
 from .notices import notice
-from .rounding import FP8, ScaledRows, Step
+from .round_rows import FP8, ScaledRows, Step
 
 Product: TypeAlias = Callable[[ScaledRows], Tensor]
 InnerProduct: TypeAlias = Callable[[ScaledRows], Tensor | ScaledRows]  # whose result goes straight to `round_rows`

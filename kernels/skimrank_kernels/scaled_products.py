@@ -9,7 +9,7 @@ from . import Ops
 from .linear import Projection
 from .multipliers import Multiplier, fp8_multiplier, int8_multiplier
 from .products import Branch, Norm, Weights
-from .rounding import Rounding, ScaledRows, Step, round_rows_torch
+from .round_rows import Rounding, ScaledRows, Step, round_rows_torch
 
 
 class ScaledProducts:

@@ -16,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 from skimrank_kernels import TRITON
 from skimrank_kernels.gated_product import gated_product_triton
 from skimrank_kernels.int8_product import HOPPER, SMALL, int8_product_triton
-from skimrank_kernels.rounding import FP8, Rounding, Step
+from skimrank_kernels.round_rows import FP8, Rounding, Step
 from skimrank_kernels.scatter import Loads, scatter_triton
 from skimrank_kernels.sequences import LONG_FROM, Prefix, Sequences, choose_tiling
 

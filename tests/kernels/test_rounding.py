@@ -10,12 +10,12 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skimrank_kernels import TORCH, TRITON, ops_for, rounding
+from skimrank_kernels import TORCH, TRITON, ops_for, round_rows
 from skimrank_kernels.cpu import onednn
 from skimrank_kernels.int8_product import HOPPER, SMALL, int8_product_torch, int8_product_triton
 from skimrank_kernels.multipliers import Multiplier, fp8_multiplier, int8_multiplier
 from skimrank_kernels.products import Norm, PlainProducts, Weights
-from skimrank_kernels.rounding import FP8, Rounding, ScaledRows, Step, rounded
+from skimrank_kernels.round_rows import FP8, Rounding, ScaledRows, Step, rounded
 from skimrank_kernels.scaled_products import Int8Products
 from twins import DEVICE, DTYPES, NUMBA, ON_BOTH, ON_CPU, assert_close, needs_capability, randn
 
@@ -87,8 +87,8 @@ def test_fp8_rows(dtype, step, monkeypatch):
     needs_capability(8, 9)
     if DEVICE == "cpu":
         # The interpreter's cast to FP8 loses the carry when it rounds up, so there all but the cast is compared.
-        monkeypatch.setattr(rounding, "FP8", torch.float32)
-    x, how = randn(3, 200, dtype=dtype), rounding_to(rounding.FP8, step, 200)
+        monkeypatch.setattr(round_rows, "FP8", torch.float32)
+    x, how = randn(3, 200, dtype=dtype), rounding_to(round_rows.FP8, step, 200)
     got, want = (ops.round_rows(x, how) for ops in (TRITON, TORCH))
     torch.testing.assert_close(got.scales, want.scales)
     # One step of e4m3: a value halfway between two may round either way.

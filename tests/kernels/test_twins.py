@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from skimrank_kernels import TORCH, TRITON
 from skimrank_kernels.gated_product import gated_product_torch, gated_product_triton
 from skimrank_kernels.linear import gated_linear, gelu_linear, linear
-from skimrank_kernels.rounding import FP8, rounded
+from skimrank_kernels.round_rows import FP8, rounded
 from skimrank_kernels.sequences import FLOAT32, LONG, SHORT, Prefix, Sequences, tile_table
 from twins import DEVICE, DTYPES, NUMBA, ON_BOTH, ON_CPU, assert_close, needs_capability, randn
 

@@ -87,12 +87,12 @@ def test_the_int8_operator(survives, monkeypatch, operator):
 
 @pytest.mark.parametrize(("int8", "tolerance"), [(False, 1e-4), (True, 0.1)])
 def test_kernels_that_numba_cannot_compile(survives, monkeypatch, int8, tolerance):
-    from skimrank_kernels.cpu import attention, compiler, norms, rounding
+    from skimrank_kernels.cpu import attention, compiler, norms, round_rows
 
     def untyped(job):
         job.no_such_field = 1
 
-    for module in (attention, norms, rounding):
+    for module in (attention, norms, round_rows):
         for name, value in vars(module).items():
             if isinstance(value, compiler.Kernel):
                 monkeypatch.setattr(module, name, compiler.Kernel(untyped, {}))

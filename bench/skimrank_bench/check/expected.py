@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from skimrank_engine.models.shape import DecoderShape
 from skimrank_engine.settings import Order
-from skimrank_kernels.rounding import FP8, TURN, rounded
+from skimrank_kernels.round_rows import FP8, TURN, rounded
 
 from ..speed.systems import Products
 from ..speed.timing import release_memory

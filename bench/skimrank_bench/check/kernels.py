@@ -14,7 +14,7 @@ from skimrank_kernels.gated_product import gated_product_torch, gated_product_tr
 from skimrank_kernels.int8_product import int8_product_torch, int8_product_triton
 from skimrank_kernels.language import HAS_TRITON
 from skimrank_kernels.multipliers import fp8_multiplier
-from skimrank_kernels.rounding import FP8, ScaledRows
+from skimrank_kernels.round_rows import FP8, ScaledRows
 from skimrank_kernels.scatter import scatter_torch, scatter_triton
 
 from .session import Session

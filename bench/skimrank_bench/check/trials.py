@@ -11,7 +11,7 @@ from torch import Tensor
 from skimrank_engine.base.devices import Placement
 from skimrank_engine.models.shape import DecoderShape
 from skimrank_kernels.int8_product import tile_for
-from skimrank_kernels.rounding import FP8, Rounding, ScaledRows, Step, rounded
+from skimrank_kernels.round_rows import FP8, Rounding, ScaledRows, Step, rounded
 from skimrank_kernels.scatter import Loads, load_table
 from skimrank_kernels.sequences import LONG, Prefix, Sequences, Tiling, choose_tiling, tile_table
 

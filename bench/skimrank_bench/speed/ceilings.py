@@ -12,7 +12,7 @@ from skimrank_engine.models.shape import DecoderShape
 from skimrank_kernels import ops_for
 from skimrank_kernels.linear import linear
 from skimrank_kernels.multipliers import int8_multiplier
-from skimrank_kernels.rounding import rounded
+from skimrank_kernels.round_rows import rounded
 
 from .timing import Stopwatch
 

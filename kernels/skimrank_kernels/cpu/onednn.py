@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..notices import notice_failure
-from ..rounding import ZERO_POINT, ScaledRows
+from ..round_rows import ZERO_POINT, ScaledRows
 
 _AVAILABLE = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
 _NAME = f"oneDNN in torch {torch.__version__}"

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from torch import Tensor
 
-from ..rounding import (
+from ..round_rows import (
     FP8,
     GELU_CUBIC,
     GELU_LINEAR,
