@@ -29,12 +29,15 @@ def begun(client, length, sent):
 def test_stalled_uploads_give_way_to_other_requests(serve):
     client = serve(max_body_bytes=1000)
     with ExitStack() as stack:
-        stalled = [stack.enter_context(begun(client, 1000, b" " * 999)) for _ in range(8)]
-        assert client.get("/health").status_code == 200
+        stalled = []
+        for _ in range(8):
+            stalled.append(stack.enter_context(begun(client, 1000, b" " * 999)))
+            # The server may read connections that open together in any order.
+            assert client.get("/health").status_code == 200
         assert [post(client, REQUEST).status_code for _ in range(3)] == [200] * 3
         assert stalled[0].getresponse().status == 429
-        stalled[1].send(b" ")
-        assert b"not valid JSON" in stalled[1].getresponse().read()
+        stalled[-1].send(b" ")
+        assert b"not valid JSON" in stalled[-1].getresponse().read()
 
 
 @pytest.mark.parametrize("trickle", [b"", b" "])

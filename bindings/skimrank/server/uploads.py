@@ -63,7 +63,7 @@ class _Upload:
 class Uploads:
     def __init__(self, options: ServerOptions) -> None:
         self._options = options
-        self._under_way: set[_Upload] = set()
+        self._under_way: dict[_Upload, None] = {}  # in order of arrival, which settles a tie in silence
         self._held = 0  # bytes
 
     @contextmanager
@@ -83,11 +83,11 @@ class Uploads:
                 self._make_room()
             return message
 
-        self._under_way.add(upload)
+        self._under_way[upload] = None
         try:
             yield limited_receive
         finally:
-            self._under_way.remove(upload)
+            del self._under_way[upload]
             self._held -= upload.size
 
     def _make_room(self) -> None:
