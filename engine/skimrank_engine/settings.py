@@ -50,6 +50,10 @@ class Settings:
     fp8: bool = field(default=False, metadata=_about("Multiply in FP8 on Hopper or Ada: faster, and less exact."))
     int8: bool = field(default=False, metadata=_about("Multiply in int8: faster, and less exact."))
     visual_tokens: Form = field(default="full", metadata=_about("int8 halves their 16-bit size."))
+    keep_visual_tokens: bool | None = field(
+        default=None,
+        metadata=_about("Off: a calibrated store keeps only sources and fast mode's codes. The store remembers it."),
+    )
     prefix_cache: bool = field(default=True, metadata=_about("In exact mode, reuse a document's keys and values."))
     batch_tokens: int | None = field(default=None, metadata=_about("The token budget of a batch."))
     gpu_cache_bytes: int | None = field(default=None, metadata=_about("Default: half of what the weights leave."))

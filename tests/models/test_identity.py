@@ -40,6 +40,7 @@ NO_EFFECT = {
     "device": ("the same sums elsewhere; the dtype that it implies is in the keys", ...),
     "backend": ("the same decoder in other code; tests/vllm_backend compares the two", ...),
     "prefix_cache": ("a document that comes first has the same keys and values for every query", False),
+    "keep_visual_tokens": ("what is not kept is encoded again", False),
     "batch_tokens": ("pairs in a batch do not see each other", 64),
     "gpu_cache_bytes": ("what is evicted is read or built again", 0),
     "host_cache_bytes": ("what is evicted is read or built again", 0),
