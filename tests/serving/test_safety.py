@@ -18,13 +18,13 @@ REQUEST = {"query": "fare?", "documents": ["bal"]}
 JSON = {"Content-Type": "application/json"}
 
 
-def test_a_key_covers_every_route_but_health(serve):
+def test_a_key_covers_every_route_but_the_probes(serve):
     client = serve(api_key="sécret")
     routes = [(method, route.path_format) for route in router.routes for method in route.methods]
     for method, path in [*routes, ("GET", "/openapi.json"), ("GET", "/absent"), ("GET", "/health/")]:
         for header in (b"", b"Bearer", b"Bearer wrong", "Basic sécret".encode(), "Bearer sécre".encode()):
             reply = client.request(method, path, headers={"Authorization": header})
-            assert reply.status_code == (200 if path == "/health" else 401), (method, path)
+            assert reply.status_code == (200 if path in ("/health", "/live") else 401), (method, path)
     allowed = {"Authorization": "bearer sécret".encode(), "Host": "rerank.example"}
     assert client.post("/rerank", json=REQUEST, headers=allowed).status_code == 200
 

@@ -2,6 +2,7 @@
 
 import sys
 from io import TextIOWrapper
+from typing import Annotated
 
 import typer
 
@@ -9,6 +10,7 @@ from skimrank_engine.errors import SkimrankError
 
 from . import bench, cluster, store
 from .calibrate import calibrate
+from .environment import read_variables
 from .evaluate import evaluate
 from .index import index
 from .output import error_text
@@ -32,10 +34,29 @@ app.add_typer(store.app, name="store")
 app.add_typer(cluster.app, name="cluster")
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"skimrank {version('skimrank')}")
+        raise typer.Exit
+
+
+@app.callback(epilog="Every flag can also be set by a variable: --max-pages by SKIMRANK_MAX_PAGES.")
+def _own_flags(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a document's name may be outside the terminal's encoding
+    command = typer.main.get_command(app)
+    read_variables(command)
     try:
-        app(prog_name="skimrank")
+        command(prog_name="skimrank")
     except SkimrankError as error:
         sys.exit(error_text(error))

@@ -2,8 +2,10 @@ import gc
 import logging
 import signal
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import Annotated
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 
@@ -11,10 +13,13 @@ from skimrank_engine.api.values import require
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.settings import Mode, Settings
 
+from ..server.logs import LogFormat, LogLevel, adopt_hub_log, start_logging
 from ..server.options import DRAIN_SECONDS, PACKAGES, ServerOptions
 from ..server.sockets import bind, is_loopback, url_of
-from .options import Instruction, load, model_flags, parse_size
+from .options import Command, Instruction, load, model_flags, parse_size
 from .output import note
+
+_log = logging.getLogger("skimrank")
 
 _DEFAULT = ServerOptions()
 
@@ -24,14 +29,31 @@ def _size(size: str | int) -> int:
     return parse_size(str(size))
 
 
+def _logging_failure(command: Command) -> Command:
+    """In a JSON log, the reason for a failed start is a line of JSON too."""
+
+    @wraps(command)
+    def logged(**values: Any) -> None:
+        try:
+            command(**values)
+        except Exception as error:
+            if values["log_format"] == "text":
+                raise
+            start_logging(values["log_level"], "json")
+            _log.error("%s", error, exc_info=not isinstance(error, SkimrankError))
+            raise typer.Exit(1) from error
+
+    return logged
+
+
+@_logging_failure
 @model_flags()
 def serve(
     settings: Settings,
     host: Annotated[str, typer.Option(help="Beyond this machine, set --api-key too.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
-    api_key: Annotated[
-        str | None, typer.Option(envvar="SKIMRANK_API_KEY", help="Required of every request but /health.")
-    ] = None,
+    api_key: Annotated[str | None, typer.Option(help="Required of every request but the probes.")] = None,
+    rank_key: Annotated[str | None, typer.Option(help="A second key, which can only rank.")] = None,
     allow_unauthenticated: Annotated[
         bool, typer.Option("--allow-unauthenticated", help="Serve beyond this machine with no API key.")
     ] = False,
@@ -57,8 +79,12 @@ def serve(
     ] = _DEFAULT.body_seconds,
     drain_seconds: Annotated[int, typer.Option(min=0, help="How long a shutdown waits for requests.")] = DRAIN_SECONDS,
     access_log: Annotated[bool, typer.Option("--access-log", help="Log each request's path and status.")] = False,
+    log_level: Annotated[LogLevel, typer.Option(help="debug adds each request's route, status and time.")] = "info",
+    log_format: Annotated[LogFormat, typer.Option(help="json gives one object a line.")] = "text",
 ) -> None:
     """Serve Cohere's, Jina's, TEI's and vLLM's rerank routes over HTTP."""
+    start_logging(log_level, log_format)
+    announce = note if log_format == "text" else _log.info
     require("serve", *PACKAGES)
     options = ServerOptions(
         mode=mode,
@@ -66,6 +92,7 @@ def serve(
         rescore=rescore,
         name=served_name,
         api_key=api_key,
+        rank_key=rank_key,
         allowed_hosts=allowed_hosts or (["*"] if allow_unauthenticated else []),
         max_body_bytes=max_body_bytes,
         max_documents=max_documents,
@@ -78,27 +105,33 @@ def serve(
             f"anyone who can reach {host} could read and delete documents: set --api-key or SKIMRANK_API_KEY, "
             "or pass --allow-unauthenticated"
         )
-    with bind(host, port) as bound:
-        from skimrank_engine.api.files import Limits
-
-        from ..server.app import create_app
+    _exit_on_sigterm()
+    # In this order, so that the server answers what is under way before the model is closed.
+    with bind(host, port) as bound, ExitStack() as loaded:
         from ..server.running import Server
 
-        def announce() -> None:
-            gc.freeze()  # or each full collection would stall requests to walk through all of torch
-            note(f"ready at {url_of(bound)}")
+        with Server(bound, options, drain_seconds, access_log) as server:
+            announce(f"listening at {url_of(bound)}")
 
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-        logging.getLogger("uvicorn.access").setLevel(logging.INFO)
-        _exit_on_sigterm()
-        limits = Limits(
-            bytes=max_body_bytes, pages=max_pages, pixels=max_image_pixels, decoding_bytes=max_decoding_bytes
-        )
-        with load(replace(settings, progress=False), limits=limits) as reranker:
+            from skimrank_engine.api.files import Limits
+
+            from ..server.app import create_app
+
+            adopt_hub_log()
+            limits = Limits(
+                bytes=max_body_bytes, pages=max_pages, pixels=max_image_pixels, decoding_bytes=max_decoding_bytes
+            )
+            reranker = loaded.enter_context(load(replace(settings, progress=False), limits=limits))
             _exit_on_sigterm()  # a local Ray has put its own handler there, which would stop it under the replicas
-            Server(create_app(reranker, options), announce, drain_seconds, access_log).serve_on(bound)
+            server.open(create_app(reranker, options))
+            gc.freeze()  # or each full collection would stall requests to walk through all of torch
+            announce(f"ready at {url_of(bound)}")
+            server.wait()
 
 
 def _exit_on_sigterm() -> None:
-    """uvicorn raises the signal again once it has drained, which would end the process with the model still open."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    def exit_once(*_: object) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: None)  # a second must not cut the first's draining short
+        sys.exit()
+
+    signal.signal(signal.SIGTERM, exit_once)

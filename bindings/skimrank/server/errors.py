@@ -2,13 +2,9 @@
 
 import logging
 import traceback
-from collections.abc import Mapping
-from http import HTTPStatus
-from typing import Any
 
 from fastapi import Response
 from fastapi.exceptions import RequestValidationError
-from pydantic_core import to_json
 from starlette.exceptions import HTTPException as RoutingError
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
@@ -23,9 +19,10 @@ from skimrank_engine.errors import (
     UnknownIdError,
 )
 
+from .refusals import CLIENT_GONE, refusal, tei_refusal
+
 _log = logging.getLogger("skimrank")
 
-CLIENT_GONE = 499  # nginx's convention; only the metrics see it
 _STATUSES = (
     (UnknownIdError, 404),
     (TooLargeError, 413),
@@ -34,33 +31,24 @@ _STATUSES = (
     (StoppedError | StoreError, 503),
     (SkimrankError, 400),
 )
-_TEI_KINDS = {424: "Backend", 429: "Overloaded", 500: "Backend", 503: "Unhealthy"}
-_HEADERS = {
-    401: {"WWW-Authenticate": "Bearer"},
-    408: {"Connection": "close"},
-    429: {"Retry-After": "1"},
-    503: {"Retry-After": "1"},
-}
-
-
-def json_reply(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(to_json(body, inf_nan_mode="null"), status, headers, "application/json")
 
 
 def error_reply(error: Exception, scope: Scope) -> Response:
-    status, message = _explained(error)
-    headers = _HEADERS.get(status) or (error.headers if isinstance(error, RoutingError) else None)
-    message = message.encode(errors="replace").decode()
+    status, message = explained(error)
     if scope.get("state", {}).get("tei"):
-        body: dict[str, Any] = {"error": message, "error_type": _TEI_KINDS.get(status, "Validation")}
-        return json_reply(body, 422 if status in (400, 413) else status, headers)
-    kind = "ClientGone" if status == CLIENT_GONE else HTTPStatus(status).phrase.replace(" ", "")
-    # Cohere's clients read `message`, Jina's `detail`, and vLLM's `error`.
-    body = {"message": message, "detail": message}
-    body["error"] = {"message": message, "type": f"{kind}Error", "param": None, "code": status}
+        return tei_refusal(status, message)
     if isinstance(error, IndexingError):
-        body["failures"] = error.failures
-    return json_reply(body, status, headers)
+        return refusal(status, message, failures=error.failures)
+    reply = refusal(status, message)
+    if isinstance(error, RoutingError):
+        reply.headers.update(error.headers or {})
+    return reply
+
+
+def explained(error: Exception) -> tuple[int, str]:
+    """A status, and a message that a client may see. What it may not see goes to the log."""
+    status, message = _explained(error)
+    return status, message.encode(errors="replace").decode()
 
 
 def _explained(error: Exception) -> tuple[int, str]:

@@ -15,14 +15,24 @@ from skimrank_engine.errors import blame
 
 from .errors import error_reply
 from .options import ServerOptions
+from .starting import LIVENESS, READINESS, is_read
 from .uploads import Uploads
 
 # No public DNS record can give out these names.
 _OWN_NAMES = ("localhost", "host.docker.internal", "host.containers.internal")
+# Some clients ask for the last two before they rank. Whatever is not listed needs the API key.
+_RANK_KEY_PATHS = {"/rerank", "/v1/rerank", "/v2/rerank", "/score", "/v1/score", "/v1/search", "/info", "/v1/models"}
 
 
 def media_type(headers: Headers) -> str:
     return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def _bears(headers: Headers, key: str | None) -> bool:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    if key is None or scheme.lower() != "bearer":
+        return False
+    return secrets.compare_digest(token.strip().encode("latin-1"), key.strip().encode())
 
 
 class Guard:
@@ -56,12 +66,10 @@ class Guard:
             self._on_reply(getattr(scope.get("route"), "path_format", "other"), status, time.perf_counter() - started)
 
     def _check(self, scope: Scope, headers: Headers) -> None:
-        if scope["path"] == "/health" and scope["method"] in ("GET", "HEAD"):
+        if is_read(scope, LIVENESS, READINESS):
             return
-        if key := (self._options.api_key or "").strip():
-            scheme, _, token = headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not secrets.compare_digest(token.strip().encode("latin-1"), key.encode()):
-                raise HTTPException(401, "send the API key as `Authorization: Bearer KEY`")
+        if self._options.api_key:
+            self._check_key(scope, headers)
         elif not self._is_own(headers.get("host", "")):
             raise HTTPException(403, "with no API key, the Host must be this machine, or be named by --allowed-host")
         # A web page may post a form or plain text anywhere. For JSON, its browser asks first, and is refused.
@@ -75,6 +83,14 @@ class Guard:
             unquote_to_bytes(scope.get("raw_path") or b"").decode()
         if int(headers.get("content-length", 0)) > self._options.max_body_bytes:
             raise TooLargeError("bytes", self._options.max_body_bytes)
+
+    def _check_key(self, scope: Scope, headers: Headers) -> None:
+        if _bears(headers, self._options.api_key):
+            return
+        if not _bears(headers, self._options.rank_key):
+            raise HTTPException(401, "send the API key as `Authorization: Bearer KEY`")
+        if scope["path"] not in _RANK_KEY_PATHS:
+            raise HTTPException(403, "this key can only rank")
 
     def _is_own(self, host: str) -> bool:
         """A web page can point its own name at this machine and then read replies, but it cannot forge an address."""

@@ -1,5 +1,6 @@
 """Prometheus metrics. No label ever holds anything that a client chose."""
 
+import logging
 from collections import Counter as Tally
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -12,6 +13,8 @@ from skimrank_engine import engine
 from skimrank_engine.api.values import Result
 
 from ..reranker import Reranker
+
+_log = logging.getLogger("skimrank")
 
 
 class Metrics(Collector):
@@ -35,6 +38,7 @@ class Metrics(Collector):
     def count_reply(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()
         self._request_seconds.labels(route).observe(seconds)
+        _log.debug("%s answered %d in %.1f ms", route, status, 1e3 * seconds)
 
     def count_pairs(self, results: Sequence[Result]) -> None:
         for mode, count in Tally(result.mode for result in results).items():
@@ -70,6 +74,9 @@ class _EngineFamilies:
         self.waits = HistogramMetricFamily("skimrank_queue_seconds", "A job's wait for the device.", labels=stage)
         self.seconds = HistogramMetricFamily("skimrank_stage_seconds", "A batch's time on the device.", labels=stage)
         self.tokens = HistogramMetricFamily("skimrank_batch_tokens", "A batch's size.", labels=stage)
+        self.stored = GaugeMetricFamily("skimrank_disk_bytes", "The store's, by kind.", labels=[*labels, "kind"])
+        self.free = GaugeMetricFamily("skimrank_disk_free_bytes", "What the store may still take.", labels=labels)
+        self.quota = GaugeMetricFamily("skimrank_disk_quota_bytes", "The quota for derived data.", labels=labels)
 
     def add(self, labels: list[str], activity: engine.Activity) -> None:
         self.jobs.add_metric(labels, activity.jobs)

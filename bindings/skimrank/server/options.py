@@ -19,6 +19,7 @@ class ServerOptions:
 
     name: str | None = None  # reported as the model
     api_key: str | None = field(default=None, repr=False)
+    rank_key: str | None = field(default=None, repr=False)  # a second key, which can only rank
     allowed_hosts: Sequence[str] = ()  # with no key: names besides this machine's own, or "*" for any
 
     # Over all the documents of one request.
@@ -34,8 +35,11 @@ class ServerOptions:
         for name in ("rescore", "max_body_bytes", "max_documents", "max_pages", "max_tokens"):
             check_range(name, getattr(self, name), 1)
         check_range("body_seconds", self.body_seconds, 0.001)
-        if self.api_key is not None and not self.api_key.strip():
-            raise SkimrankError("the API key is blank")
+        for name, key in (("API key", self.api_key), ("rank key", self.rank_key)):
+            if key is not None and not key.strip():
+                raise SkimrankError(f"the {name} is blank")
+        if self.rank_key and (not self.api_key or self.api_key.strip() == self.rank_key.strip()):
+            raise SkimrankError("a rank key needs an API key too, and a different one")
 
     @property
     def max_text_bytes(self) -> int:

@@ -77,6 +77,20 @@ class StoredDocument(TypedDict):
     content: list[dict[str, object]]
 
 
+class ModelCard(TypedDict):
+    id: str
+    object: Literal["model"]
+    created: int
+    owned_by: str
+    parent: str | None  # of an adapter
+    max_model_len: int
+
+
+class ModelList(TypedDict):
+    object: Literal["list"]
+    data: list[ModelCard]
+
+
 def rerank_reply(request: RerankRequest, given: list[Given] | None, scored: Scored, model: str) -> RerankReply:
     results = []
     for result in scored.results[: request.top_n or None]:

@@ -10,9 +10,9 @@ from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
-from .errors import json_reply
 from .guard import media_type
 from .parsing import check_counts, json_of
+from .refusals import json_reply
 from .service import Service
 
 MANY_DOCUMENTS = "/v1/documents"

@@ -1,28 +1,38 @@
-"""The application on a socket, under uvicorn."""
+"""A socket under uvicorn, on a thread of its own, so that it answers while the main thread loads the model."""
 
 import socket
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+import threading
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Self
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from skimrank_engine.errors import SkimrankError
 
 from .connections import timing_headers
-from .options import DRAIN_SECONDS
-from .service import Service
+from .options import DRAIN_SECONDS, ServerOptions
 from .sockets import bind, url_of
+from .starting import loading
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+    from .service import Service
 
 
-class Server(uvicorn.Server):
-    """Says when it is ready, and stops if the warm-up fails. When told to stop, it first answers what is under way."""
+class Server:
+    """It answers from the start of its context. At the end, it first answers what is under way."""
 
-    def __init__(self, app: FastAPI, on_ready: Callable[[], object], drain_seconds: int, access_log: bool) -> None:
-        self._service: Service = app.state.service
+    def __init__(self, bound: socket.socket, options: ServerOptions, drain_seconds: int, access_log: bool) -> None:
+        self.service: Service | None = None
+        self._app: ASGIApp = loading
         config = uvicorn.Config(
-            app,
-            http=timing_headers(self._service.options.body_seconds),
-            lifespan="on",
+            self._answer,
+            interface="asgi3",
+            http=timing_headers(options.body_seconds),
+            lifespan="off",
             log_config=None,
             access_log=access_log,
             ws="none",
@@ -30,31 +40,53 @@ class Server(uvicorn.Server):
             # Longer than the minute after which balancers drop an idle connection, so that they never reuse a dead one.
             timeout_keep_alive=75,
         )
-        super().__init__(config)
-        self._on_ready: Callable[[], object] | None = on_ready
+        config.load()  # here, since two threads that import at once can meet each other's half-made modules
+        self._uvicorn = uvicorn.Server(config)
+        self._stopped = threading.Event()
+        # A daemon, so that a second Ctrl-C need not wait for the requests under way.
+        self._thread = threading.Thread(target=self._run, args=[bound], name="skimrank-http", daemon=True)
 
-    def serve_on(self, bound: socket.socket) -> None:
-        self.run([bound])
-        if self._service.failure:
-            raise self._service.failure
+    def open(self, app: "FastAPI") -> None:
+        """Hands requests to `app`, and returns once it is warm."""
+        service: Service = app.state.service
+        self.service = service
+        self._app = app
+        service.warm_up()
+        if service.failure:
+            raise service.failure
 
-    async def on_tick(self, counter: int) -> bool:
-        if self._on_ready and self._service.warm:
-            self._on_ready()
-            self._on_ready = None
-        return await super().on_tick(counter) or self._service.failure is not None
+    def wait(self) -> None:
+        """Until a signal's handler raises."""
+        # Python handles signals only on the main thread, and one that lands on another does not end a wait.
+        while not self._stopped.wait(0.2):
+            pass
+        raise SkimrankError("the HTTP server stopped; see its log")
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._uvicorn.should_exit = True
+        if self.service:
+            self.service.calibrations.cancel()
+        self._thread.join()
+        if self.service:
+            self.service.calibrations.close()
+
+    def _run(self, bound: socket.socket) -> None:
+        try:
+            self._uvicorn.run([bound])
+        finally:
+            self._stopped.set()
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
 
 
 @contextmanager
-def in_background(app: FastAPI) -> Iterator[str]:
-    """Serves from a thread, on a free port of 127.0.0.1. Gives the URL once the server is ready."""
-    ready: Future[None] = Future()
-    server = Server(app, lambda: ready.set_result(None), DRAIN_SECONDS, access_log=False)
-    with bind("127.0.0.1", 0) as bound, ThreadPoolExecutor(1, "skimrank-http") as thread:
-        url, serving = url_of(bound), thread.submit(server.serve_on, bound)
-        try:
-            for first in wait((ready, serving), return_when="FIRST_COMPLETED").done:
-                first.result()
-            yield url
-        finally:
-            server.should_exit = True
+def in_background(app: "FastAPI") -> Iterator[str]:
+    """Serves on a free port of 127.0.0.1. Gives the URL once the server is ready."""
+    with bind("127.0.0.1", 0) as bound, Server(bound, app.state.service.options, DRAIN_SECONDS, False) as server:
+        server.open(app)
+        yield url_of(bound)

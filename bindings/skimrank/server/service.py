@@ -1,5 +1,6 @@
 """What the routes ask of the reranker. These methods block, and run on the threads of `Reranker.pending`."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
@@ -15,10 +16,11 @@ from skimrank_engine.errors import SkimrankError
 
 from ..integrations.pairs import score_pairs
 from ..reranker import Reranker
+from .calibration import Calibrations
 from .documents import Given, content_parts, to_document, to_query
 from .metrics import Metrics
 from .options import ServerOptions
-from .replies import Scored, StoredDocument
+from .replies import ModelCard, ModelList, Scored, StoredDocument
 from .requests import RerankRequest, ScoreRequest, Scoring, as_list
 
 
@@ -29,6 +31,8 @@ class Service:
         # A folder's path is nobody's business but the operator's.
         self.name = options.name or (model.resolve().name if model.is_dir() else str(self.engine.settings.model))
         self.metrics = Metrics(reranker)
+        self.calibrations = Calibrations(reranker, options.instruction)
+        self._started = int(time.time())
         self.warm = False
         self.failure: Exception | None = None  # of the warm-up
 
@@ -40,11 +44,16 @@ class Service:
         else:
             self.warm = True
 
-    def check_ready(self) -> None:
+    def check_alive(self) -> None:
         if self.failure:
             raise HTTPException(503, f"the warm-up failed with {type(self.failure).__name__}")
-        if trouble := self.engine.stopped() or (None if self.warm else "warming up"):
+        if trouble := self.engine.stopped():
             raise HTTPException(503, trouble)
+
+    def check_ready(self) -> None:
+        self.check_alive()
+        if not self.warm:
+            raise HTTPException(503, "warming up")
 
     def check_health(self) -> None:
         """With a shard down, the server is not healthy, and yet answers the requests that need only the others."""
@@ -116,6 +125,18 @@ class Service:
             },
             "document_limits": engine.limits,
         }
+
+    def models(self) -> ModelList:
+        model: ModelCard = {
+            "id": self.name,
+            "object": "model",
+            "created": self._started,
+            "owned_by": "skimrank",
+            "parent": None,
+            "max_model_len": self.engine.facts.pair_tokens,
+        }
+        adapters = [model | {"id": name, "parent": self.name} for name in self.engine.settings.adapters or {}]
+        return {"object": "list", "data": [model, *adapters]}
 
     def _allowance(self) -> Allowance:
         return Allowance(self.options.max_pages, self.options.max_tokens)

@@ -12,12 +12,13 @@ def is_loopback(host: str) -> bool:
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """It does not listen yet, so until the server starts, a client is refused instead of left waiting."""
+    """It listens at once: a client waits for the moment that the server takes to start, instead of being refused."""
     family, address = _resolved(host, port)
     bound = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     with blame(f"cannot serve on {host}:{port}", OSError):
         bound.bind(address)
+        bound.listen()
     return bound
 
 
