@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from skimrank_engine.api.values import IndexCounts, IndexingError, Part, Result
+from skimrank_engine.api.values import IndexCounts, IndexingError, Part, Ranking, Result
 from skimrank_engine.errors import (
     IdConflictError,
     NotFiniteError,
@@ -30,6 +30,7 @@ __all__ = [
     "NotFiniteError",
     "OverloadedError",
     "Part",
+    "Ranking",
     "Reranker",
     "Result",
     "SkimrankError",

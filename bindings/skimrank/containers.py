@@ -24,7 +24,7 @@ def as_list(name: str, given: Any, ordered: bool = False) -> list[Any]:
     return list(given.tolist() if hasattr(given, "tolist") else given)
 
 
-def as_ids(given: Any, ordered: bool = False) -> list[str]:
+def as_ids(given: Any, ordered: bool = False) -> list[Any]:
     """A mapping, such as one query's part of a run, gives its keys."""
     return as_list("ids", given.keys() if isinstance(given, Mapping) else given, ordered)
 

@@ -2,16 +2,13 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, Self, cast
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from skimrank_engine.api.files import Document, DocumentFiles, Limits, Run
-from skimrank_engine.api.values import IndexCounts, Result
+from skimrank_engine.api.values import IndexCounts
 from skimrank_engine.engine import (
     AnyEngine,
     Calibration,
@@ -20,7 +17,6 @@ from skimrank_engine.engine import (
     Engine,
     Estimate,
     IndexOptions,
-    RankOptions,
     Search,
     WeightRule,
 )
@@ -30,7 +26,6 @@ from skimrank_engine.settings import (
     DEFAULT_MODEL,
     DEFAULT_PATTERN,
     DEFAULT_QUERIES,
-    DEFAULT_RESCORE,
     Backend,
     Dtype,
     Mode,
@@ -40,11 +35,12 @@ from skimrank_engine.settings import (
     TextAs,
 )
 
-from .containers import Pairs, as_ids, as_list, as_queries
+from .containers import Pairs, as_ids, as_queries
 from .pending import Pending
+from .querying import Querying
 
 
-class Reranker:
+class Reranker(Querying):
     """Scores documents against a query. One instance can be shared between threads.
 
     A document is a `str` (always text, never a path or URL), a `Path`, a PIL image, the `bytes` of a PDF or an
@@ -70,7 +66,7 @@ class Reranker:
         device = None if device is None else str(device)
         dtype = None if dtype is None else cast(Dtype, str(dtype).removeprefix("torch."))
         chosen = Settings(model, adapter, store, backend, device, dtype, text_as, max_length, **settings)
-        self.engine: AnyEngine = self._open(chosen, limits or Limits())
+        self.engine = self._open(chosen, limits or Limits())
         self.pending = Pending(chosen.max_pending)
         self._close = weakref.finalize(self, self.engine.close)
 
@@ -94,66 +90,6 @@ class Reranker:
         """
         options = IndexOptions(instruction, replace, prefixes)
         return self.engine.index(self._rereadable(documents), options, on_estimate)
-
-    def score(
-        self,
-        query: str,
-        documents: Iterable[Document] | None = None,
-        *,
-        ids: Iterable[str] | None = None,
-        mode: Mode = "exact",
-        instruction: str | None = None,
-    ) -> NDArray[np.float32]:
-        """Logits, in the order of `documents` or `ids`."""
-        documents, ids = _candidates(documents, ids, ordered=True)
-        results = self.rank(query, documents, ids=ids, mode=mode, instruction=instruction)
-        logits = np.empty(len(results), np.float32)
-        logits[[result.index for result in results]] = [result.logit for result in results]
-        return logits
-
-    def rank(
-        self,
-        query: str,
-        documents: Iterable[Document] | None = None,
-        *,
-        ids: Iterable[str] | None = None,
-        top_k: int | None = None,
-        mode: Mode = "exact",
-        instruction: str | None = None,
-        retriever_scores: Iterable[float] | None = None,
-        lower_is_better: bool = False,
-        fusion_weight: float | None = None,
-        rescore: int = DEFAULT_RESCORE,
-        max_document_tokens: int | None = None,
-        adapter: str | None = None,
-    ) -> list[Result]:
-        """Results best first; ties go to the lower index.
-
-        `retriever_scores`, one a candidate, are fused with the model's, which get `fusion_weight` of the whole. Set
-        `lower_is_better` if they are distances. `cascade` mode scores the best `rescore` again in `exact` mode.
-        `max_document_tokens` cuts each document for this request. `adapter` is a name in the `adapters` setting.
-        """
-        documents, ids = _candidates(documents, ids, ordered=retriever_scores is not None)
-        scores = None if retriever_scores is None else as_list("retriever_scores", retriever_scores, ordered=True)
-        options = RankOptions(
-            top_k,
-            mode,
-            instruction,
-            scores,
-            lower_is_better,
-            fusion_weight,
-            rescore,
-            max_document_tokens,
-            adapter,
-        )
-        return self.engine.rank(query, documents, ids, options)
-
-    async def arank(self, query: str, documents: Iterable[Document] | None = None, **options: Any) -> list[Result]:
-        """`rank` for asyncio. Concurrent calls share batches, and a cancelled call's waiting work is dropped.
-
-        With `max_pending` calls under way, it raises `OverloadedError`.
-        """
-        return await self.pending.run(partial(self.rank, query, documents, **options))
 
     def calibrate(
         self,
@@ -232,10 +168,3 @@ class Reranker:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _candidates(
-    documents: Iterable[Document] | None, ids: Iterable[str] | None, ordered: bool
-) -> tuple[list[Document] | None, list[str] | None]:
-    listed_documents = None if documents is None else as_list("documents", documents, ordered)
-    return listed_documents, None if ids is None else as_ids(ids, ordered)

@@ -11,7 +11,7 @@ class SkimrankError(Exception):
 
 
 class UnknownIdError(SkimrankError):
-    """No document is stored under an id."""
+    """No document is stored under an id, or it has no such page."""
 
 
 class IdConflictError(SkimrankError):

@@ -9,9 +9,9 @@ from typing import cast
 
 import ray.data
 
-from skimrank_engine.api.files import Document, Limits, Source
-from skimrank_engine.api.sharding import IndexJob, check_ids
-from skimrank_engine.api.values import Allowance, IndexCounts, Result
+from skimrank_engine.api.files import Document, Inline, Limits, Source
+from skimrank_engine.api.sharding import IndexJob, read_named
+from skimrank_engine.api.values import Allowance, Id, IndexCounts, Ranking
 from skimrank_engine.engine import (
     Activity,
     Calibration,
@@ -21,6 +21,7 @@ from skimrank_engine.engine import (
     IndexOptions,
     InheritedError,
     OnEstimate,
+    Query,
     RankOptions,
 )
 from skimrank_engine.errors import UnknownIdError, listed
@@ -60,16 +61,16 @@ class ShardedEngine:
 
     def rank(
         self,
-        query: str,
-        documents: Sequence[Document] | None,
-        ids: Sequence[str] | None,
+        query: Query,
+        documents: Sequence[Inline] | None,
+        ids: Sequence[Id] | None,
         options: RankOptions,
         allowance: Allowance | None = None,
-    ) -> list[Result]:
+    ) -> Ranking:
         request = Request(self.calls, documents, ids, options)
         if allowance:
             request.charge(allowance)
-        return request.rank(query)
+        return request.rank(self._sendable(query))
 
     def index(self, documents: Documents, options: IndexOptions, on_estimate: OnEstimate = None) -> IndexCounts:
         indexer = ShardedIndexer(self.calls, self._folder, options, self.settings.progress)
@@ -95,8 +96,7 @@ class ShardedEngine:
         return calibration
 
     def delete(self, ids: Sequence[str]) -> None:
-        check_ids(ids)
-        known = {id_ for own in self.calls.by_id("known", ids) for id_ in own}
+        known = ShardedHoldings(self.calls).known(ids)
         if unknown := [id_ for id_ in ids if id_ not in known]:
             raise UnknownIdError(f"unknown id: {listed(unknown)}")
         self.calls.by_id("delete", ids)
@@ -136,3 +136,7 @@ class ShardedEngine:
         if os.getpid() == self._process:
             self._calls.closed = True
             self._stack.close()
+
+    def _sendable(self, query: Query) -> str | Source:
+        """A path means the caller's file, which a node may not have."""
+        return query if isinstance(query, str) else read_named(query, "the query", self.limits)

@@ -17,8 +17,7 @@ from skimrank_engine.api.sharding import (
     Origin,
     Survey,
     batches,
-    document_name,
-    read_source,
+    read_named,
     survey,
 )
 from skimrank_engine.api.values import IndexCounts
@@ -45,18 +44,12 @@ class Outcome(NamedTuple):
     failures: dict[str, str]
 
 
-def read_here(document: Document, otherwise: str, limits: Limits) -> Source:
-    """A path means the caller's file, which a node may not have."""
-    name = document_name(document, otherwise)
-    return Source(read_source(document, name, limits).items, name)
-
-
 def read_those_that_can_be(documents: Iterable[tuple[str, Document]], limits: Limits) -> dict[str, Source]:
     """Indexing reports the others when their turn comes."""
     sources = {}
     for id_, document in documents:
         with suppress(SkimrankError):
-            sources[id_] = read_here(document, repr(id_), limits)
+            sources[id_] = read_named(document, repr(id_), limits)
     return sources
 
 
@@ -112,10 +105,11 @@ def _deliver_in_tasks(dataset: Any, calls: Calls, options: IndexOptions) -> Iter
 
 
 def _rounds(documents: Incoming, shards: int, limits: Limits, failures: dict[str, str]) -> Iterator[list[Any]]:
+    # A path means the caller's file, which a node may not have.
     def sources() -> Iterator[tuple[str, Source, Origin | None]]:
         for id_, document, *origin in documents:
             try:
-                yield id_, read_here(document, repr(id_), limits), next(iter(origin), None)
+                yield id_, read_named(document, repr(id_), limits), next(iter(origin), None)
             except SkimrankError as error:
                 failures[id_] = str(error)
 

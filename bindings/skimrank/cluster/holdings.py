@@ -4,7 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 
-from skimrank_engine.api.sharding import Held, Origin
+from skimrank_engine.api.sharding import Held, Origin, check_ids
 
 from .calls import Calls
 
@@ -15,6 +15,10 @@ class ShardedHoldings:
 
     def held(self, ids: Sequence[str]) -> dict[str, Held]:
         return {id_: held for answer in self._calls.by_id("held", ids) for id_, held in answer.items()}
+
+    def known(self, ids: Sequence[str]) -> set[str]:
+        check_ids(ids)
+        return {id_ for own in self._calls.by_id("known", ids) for id_ in own}
 
     def ids_from(self, origins: Sequence[Origin]) -> dict[Origin, list[str]]:
         found: dict[Origin, list[str]] = defaultdict(list)

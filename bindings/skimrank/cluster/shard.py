@@ -10,7 +10,7 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from skimrank_engine.api.files import Document, Limits, Source
-from skimrank_engine.api.sharding import Incoming
+from skimrank_engine.api.sharding import Incoming, Pick, pick_ids
 from skimrank_engine.api.values import Allowance, IndexCounts, IndexingError, Result, TooLargeError
 from skimrank_engine.engine import (
     Activity,
@@ -20,6 +20,7 @@ from skimrank_engine.engine import (
     Estimate,
     Facts,
     IndexOptions,
+    Query,
     RankOptions,
     default_host_bytes,
 )
@@ -80,7 +81,7 @@ class Shard:
         return activity
 
     def charge(
-        self, sources: list[Source] | None, ids: list[str] | None, options: RankOptions, allowance: Allowance
+        self, sources: list[Pick] | None, ids: list[Pick] | None, options: RankOptions, allowance: Allowance
     ) -> Allowance:
         """Returns what was spent. If that is too much, the caller's sum is too, and it raises the error."""
         with suppress(TooLargeError):
@@ -93,13 +94,13 @@ class Shard:
         return allowance
 
     def score(
-        self, query: str, sources: list[Source] | None, ids: list[str] | None, options: RankOptions, mode: Mode
+        self, query: Query, sources: list[Pick] | None, ids: list[Pick] | None, options: RankOptions, mode: Mode
     ) -> Scored:
         # Taken on both sides, in case a new readout is saved meanwhile.
         before = self.engine.basis(options.mode, options.instruction)
-        results = self.engine.rank(query, sources, ids, replace(options, mode=mode))
+        results = self.engine.score(query, sources, ids, replace(options, mode=mode))
         after = self.engine.basis(options.mode, options.instruction)
-        return Scored(sorted(results, key=lambda result: result.index), before.items() | after.items())
+        return Scored(results, before.items() | after.items())
 
     def estimate(self, count: int, sample: list[tuple[str, Document]], options: IndexOptions) -> Estimate:
         return self.engine.indexer(options).estimate(count, sample)
@@ -126,9 +127,14 @@ class Shard:
     def calibrate(self, options: CalibrationOptions, documents: Mapping[str, Source] | None) -> Calibration:
         """On `documents`, or else on this shard's own."""
         if documents is None and options.run is not None:
-            run = {query: {id_: own[id_] for id_ in self.known(list(own))} for query, own in options.run.items()}
-            options = replace(options, run=run)
+            options = replace(options, run={query: self._own(scores) for query, scores in options.run.items()})
         return self.engine.calibrate(options, documents)
+
+    def _own(self, scores: Mapping[str, float]) -> dict[str, float]:
+        """Of one query's part of a run."""
+        documents, _ = pick_ids(list(scores), self.held)
+        held = self.held(documents)
+        return {id_: scores[id_] for id_, document in zip(scores, documents, strict=True) if document in held}
 
 
 class Replica:

@@ -5,6 +5,7 @@ from ..datasets.corpora import DocumentFiles, Located
 from ..datasets.queries import read_queries
 from ..datasets.trec import Run, read_qrels, read_run
 from ..documents.images import open_image
+from ..documents.picks import Inline
 from ..documents.source import Document, Element, Limits, Source
 from ..store.maintenance import Maintenance
 from ..store.store import require_store
@@ -13,6 +14,7 @@ __all__ = [
     "Document",
     "DocumentFiles",
     "Element",
+    "Inline",
     "Limits",
     "Located",
     "Maintenance",

@@ -1,8 +1,10 @@
 """The steps that an engine of several shards takes itself, around the calls to each shard's own engine."""
 
+from ..base.page_ids import Pick, pick_ids
 from ..base.streams import batches
-from ..documents.source import Item, document_name, read_source
-from ..scoring.ranking import rank
+from ..documents.picks import read_named, read_picks
+from ..documents.source import Item
+from ..scoring.ranking import Unit, rank
 from ..store.formats import CATALOGUE, SHARDS_RECORD
 from ..store.origins import Held, Origin
 from ..store.store import check_ids
@@ -18,11 +20,14 @@ __all__ = [
     "IndexOptions",
     "Item",
     "Origin",
+    "Pick",
     "Survey",
+    "Unit",
     "batches",
     "check_ids",
-    "document_name",
+    "pick_ids",
     "rank",
-    "read_source",
+    "read_named",
+    "read_picks",
     "survey",
 ]

@@ -2,23 +2,28 @@
 
 from ..base.extras import require
 from ..base.hashing import digest
+from ..base.page_ids import Id, page_id, split_page
 from ..documents.geometry import Box
 from ..documents.text import decoded
 from ..pairs.allowance import Allowance, TooLargeError
-from ..scoring.results import Part, Result
+from ..scoring.results import Part, Ranking, Result
 from ..store.counts import IndexCounts, IndexingError
 from ..workflows.training.recipe import Recipe
 
 __all__ = [
     "Allowance",
     "Box",
+    "Id",
     "IndexCounts",
     "IndexingError",
     "Part",
+    "Ranking",
     "Recipe",
     "Result",
     "TooLargeError",
     "decoded",
     "digest",
+    "page_id",
     "require",
+    "split_page",
 ]

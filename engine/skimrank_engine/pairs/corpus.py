@@ -1,20 +1,22 @@
 """From ids and inline documents to candidates whose windows are known."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ..base.lru import Lru
+from ..base.page_ids import Id, no_such_page, pick_ids
+from ..documents.picks import Inline, read_picks
 from ..documents.plan import Plan, plan_document
-from ..documents.source import Document, Limits, Source, document_name, read_source
+from ..documents.source import Document, Limits, Source, read_source
 from ..documents.workers import outcomes
-from ..errors import SkimrankError, SourceLostError, named
+from ..errors import SkimrankError, SourceLostError, UnknownIdError, blame, named
 from ..models.model import Model
-from ..store.store import Store
+from ..store.store import Store, check_ids
 from .allowance import Allowance
 from .layout import Layout
 from .outline import Outline
+from .selection import Selection
 from .windows import Windower
 
 
@@ -24,6 +26,7 @@ class Candidate:
     id: str | None = None
     source: Source | None = None  # None where it is in the store
     given_name: str | None = None
+    index: int = 0  # in the request, which may give each of a document's pages as a candidate
 
     @property
     def name(self) -> str:
@@ -47,47 +50,57 @@ class Corpus:
         self.windower = Windower(model.profile, model.prompter)
         self._outlines: Lru[Outline] = Lru(cache_bytes)
 
-    def inline(
-        self, documents: Sequence[Document], allowance: Allowance | None = None, cut: int | None = None
-    ) -> Iterator[Candidate]:
+    def inline(self, documents: Sequence[Inline], selection: Selection | None = None) -> Iterator[Candidate]:
         if isinstance(documents, str | bytes) or not isinstance(documents, Collection) or isinstance(documents, dict):
             raise SkimrankError(f"documents must be a list; got {type(documents).__name__}")
-        return (
-            self.read(document, document_name(document, f"document {number}"), allowance, cut)
-            for number, document in enumerate(documents)
-        )
+        return self._inline(documents, selection or Selection())
 
-    def read(
-        self, document: Document, name: str, allowance: Allowance | None = None, cut: int | None = None
-    ) -> Candidate:
-        """Text is tokenised only as far as the allowance goes. With `cut`, no window may be asked to hold more."""
-        allowance = allowance or Allowance()
+    def read(self, document: Document, name: str, allowance: Allowance | None = None) -> Candidate:
         source = read_source(document, name, self.limits)
-        outline = self._outline(source, name, min(allowance.tokens_left, cut or allowance.tokens_left))
-        outline.charge(allowance, cut)
-        return Candidate(outline, None, source, name)
+        (candidate,) = self._read(source, name, None, Selection(allowance))
+        return candidate
 
     def outlines(
-        self, sources: Sequence[Source], bulk: bool, most_tokens: int | None = None, is_stored: bool = False
+        self,
+        sources: Sequence[Source],
+        bulk: bool,
+        most_tokens: int | None = None,
+        is_stored: bool = False,
+        limits: Limits | None = None,
     ) -> list[Outline | SkimrankError]:
         found: dict[str, Outline | SkimrankError] = {**self._known([source.key for source in sources])}
         missing = {source.key: source for source in sources if source.key not in found}
         profile = self._model.profile
-        calls = [(source, profile.page, profile.text_as, self.limits, is_stored) for source in missing.values()]
+        limits = limits or self.limits
+        calls = [(source, profile.page, profile.text_as, limits, is_stored) for source in missing.values()]
         for key, plan in zip(missing, outcomes(plan_document, calls, bulk), strict=True):
             found[key] = plan if isinstance(plan, SkimrankError) else self._tokenised(key, plan, most_tokens)
         return [found[source.key] for source in sources]
 
-    def stored(self, ids: Sequence[str], allowance: Allowance | None = None, cut: int | None = None) -> list[Candidate]:
-        sources = self.store.sources_of(ids)
-        outlines = self._outlines.get(sources)
-        if len(outlines) < len(sources):
-            self._add_stored(outlines, sources, ids, copy(allowance), cut)
-        candidates = [Candidate(outlines[source], id_) for id_, source in zip(ids, sources, strict=True)]
-        if allowance:
-            for candidate in candidates:
-                candidate.outline.charge(allowance, cut)
+    def stored(self, ids: Sequence[Id], selection: Selection | None = None) -> list[Candidate]:
+        selection = selection or Selection()
+        names, pages = pick_ids(ids, self.known_ids)
+        if selection.skip_unknown:
+            known = self.known_ids(names)
+            indices: Sequence[int] = [index for index, name in enumerate(names) if name in known]
+            names = [names[index] for index in indices]
+            sources = [known[name] for name in names]
+        else:
+            indices = range(len(names))
+            sources = self.store.sources_of(names)
+        candidates = []
+        for index, name, outline in zip(indices, names, self._stored_outlines(sources, names), strict=True):
+            chosen = self._chosen(outline, pages[index], selection)
+            if not chosen and not selection.skip_unknown:
+                raise UnknownIdError(no_such_page(repr(name), pages[index], outline.last_page))
+            for own in chosen:
+                candidates.append(Candidate(own, name, None, None, index))
         return candidates
+
+    def known_ids(self, ids: Sequence[str]) -> dict[str, str]:
+        """Those that are stored, with their sources."""
+        check_ids(ids)
+        return self.store.catalogue.sources_of(ids)
 
     def source_of(self, candidate: Candidate) -> Source:
         return candidate.source or self.stored_source(candidate.outline.source, candidate.name)
@@ -100,27 +113,46 @@ class Corpus:
     def forget(self, sources: Collection[str]) -> None:
         self._outlines.discard(sources)
 
-    def _add_stored(
-        self,
-        outlines: dict[str, Outline],
-        sources: Sequence[str],
-        ids: Sequence[str],
-        allowance: Allowance | None,
-        cut: int | None,
-    ) -> None:
-        """Those that are not in memory. They are unpacked in turn, so the allowance ends a huge request early."""
-        missing = {source: id_ for source, id_ in zip(sources, ids, strict=True) if source not in outlines}
+    def _inline(self, documents: Sequence[Inline], selection: Selection) -> Iterator[Candidate]:
+        for index, (source, page) in enumerate(read_picks(documents, self.limits)):
+            for candidate in self._read(source, source.name or f"document {index}", page, selection):
+                candidate.index = index
+                yield candidate
+
+    def _read(self, source: Source, name: str, page: int | None, selection: Selection) -> list[Candidate]:
+        limits = self.limits
+        if page is not None:  # the file's other pages are only measured
+            limits = replace(limits, pages=max(limits.pages, Limits.pages))
+        outline = self._outline(source, name, selection.most_tokens, limits=limits)
+        with blame(name, SkimrankError):  # an outline that was at hand has not been checked
+            limits.check("pages", outline.pages)
+        if not (chosen := self._chosen(outline, page, selection)):
+            raise SkimrankError(no_such_page(name, page, outline.last_page))
+        return [Candidate(own, None, source, name) for own in chosen]
+
+    def _chosen(self, outline: Outline, page: int | None, selection: Selection) -> list[Outline]:
+        size = outline.bytes
+        chosen = selection.take(outline, page)
+        if outline.bytes != size:
+            self._keep(outline)
+        return chosen
+
+    def _stored_outlines(self, sources: Sequence[str], ids: Sequence[str]) -> Iterator[Outline]:
+        """Those that are not in memory are unpacked in turn, so an allowance ends a huge request early."""
+        outlines = self._outlines.get(sources)
+        recipe = self._model.identity.layouts
+        missing = dict.fromkeys(source for source in sources if source not in outlines)
+        layouts = self.store.catalogue.layouts(list(missing), recipe)
         planned_again = []
-        for source, data in self.store.catalogue.layouts(list(missing), self._model.identity.layouts):
-            if not (outline := self._from_stored(source, data)):  # indexed under other settings, or with other fonts
-                name = repr(missing[source])
-                outline = self._outline(self.stored_source(source, name), name, is_stored=True)
-                planned_again.append((source, outline.layout.to_json()))
-            outlines[source] = outline
-            if allowance:
-                outline.charge(allowance, cut)
+        for source, id_ in zip(sources, ids, strict=True):
+            if source not in outlines:
+                if not (outline := self._from_stored(*next(layouts))):  # indexed under other settings or fonts
+                    outline = self._outline(self.stored_source(source, repr(id_)), repr(id_), is_stored=True)
+                    planned_again.append((source, outline.layout.to_json()))
+                outlines[source] = outline
+            yield outlines[source]
         if planned_again:
-            self.store.catalogue.cache_layouts(self._model.identity.layouts, planned_again)
+            self.store.catalogue.cache_layouts(recipe, planned_again)
 
     def _known(self, sources: Sequence[str]) -> dict[str, Outline]:
         outlines = self._outlines.get(sources)
@@ -141,14 +173,24 @@ class Corpus:
         except SkimrankError as error:
             return error
 
-    def _outline(self, source: Source, name: str, most_tokens: int | None = None, is_stored: bool = False) -> Outline:
-        (outline,) = self.outlines([source], bulk=False, most_tokens=most_tokens, is_stored=is_stored)
+    def _outline(
+        self,
+        source: Source,
+        name: str,
+        most_tokens: int | None = None,
+        is_stored: bool = False,
+        limits: Limits | None = None,
+    ) -> Outline:
+        (outline,) = self.outlines([source], False, most_tokens, is_stored, limits)
         if isinstance(outline, SkimrankError):
             raise named(name, outline) from outline
         return outline
 
     def _remember(self, source: str, layout: Layout) -> Outline:
-        outline = Outline(source, layout, self.windower)
-        if layout.is_whole:
-            self._outlines.put(source, outline, outline.bytes)
+        outline = Outline(source, layout, self.windower, self._model.profile.pair_tokens)
+        self._keep(outline)
         return outline
+
+    def _keep(self, outline: Outline) -> None:
+        if outline.layout.is_whole:
+            self._outlines.put(outline.source, outline, outline.bytes)

@@ -4,14 +4,17 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from ..base import forks
+from ..base.page_ids import Id
+from ..documents.picks import Inline
 from ..documents.source import Document, Limits
 from ..errors import SkimrankError, SourceLostError
 from ..models.model import Model
 from ..pairs.allowance import Allowance
 from ..pairs.corpus import Candidate, Corpus
+from ..pairs.selection import Selection
 from ..runtime.choice import open_backend
 from ..runtime.scheduler import Scheduler
 from ..settings import Mode, Settings
@@ -20,11 +23,14 @@ from ..store.store import Store
 from ..store.tiers import Tiers
 from . import fusion, ranking
 from .encoding import Encoder
-from .ranking import RankOptions
+from .ranking import RankOptions, Score, Unit, unit_of
 from .readouts import Readouts
-from .results import Result
+from .results import Ranking, Result
 from .router import Router
 from .scorer import Scorer
+
+R = TypeVar("R")
+Query: TypeAlias = Document
 
 # A GPU needs large products to be busy. A CPU is fastest while a batch's activations stay in its cache.
 _GPU_BATCH_TOKENS = 16_384
@@ -32,6 +38,14 @@ _CPU_BATCH_TOKENS = 1_024
 
 # The parts of pipelines that a fork brought along. Freeing them would call into a device that is the parent's.
 _inherited: list[object] = []
+
+
+def retried(attempt: Callable[[], R]) -> R:
+    """An id may be given a new document while a request is reading the old."""
+    try:
+        return attempt()
+    except SourceLostError:
+        return attempt()
 
 
 class Pipeline:
@@ -63,18 +77,20 @@ class Pipeline:
 
     def rank(
         self,
-        query: str,
-        documents: Sequence[Document] | None,
-        ids: Sequence[str] | None,
+        query: Query,
+        documents: Sequence[Inline] | None,
+        ids: Sequence[Id] | None,
         options: RankOptions,
         allowance: Allowance | None = None,
-    ) -> list[Result]:
-        forks.prepare_to_compute()
-        unspent = allowance and copy(allowance)
-        try:
-            return self._rank(query, documents, ids, options, allowance)
-        except SourceLostError:  # an id may have been given a new document while this request was reading the old
-            return self._rank(query, documents, ids, options, unspent)
+    ) -> Ranking:
+        allowances = iter([allowance, allowance and copy(allowance)])  # a second attempt is not charged twice
+
+        def attempt() -> Ranking:
+            score = self._scoring(query, documents, ids, options, next(allowances))
+            count = len(documents or ()) if ids is None else len(ids)
+            return ranking.rank(score, count, options, self.fusion_weight(options), ids)
+
+        return retried(attempt)
 
     def fusion_weight(self, options: RankOptions) -> float:
         if options.fusion_weight is not None:
@@ -105,14 +121,15 @@ class Pipeline:
         self._remove_scratch()
         self.tiers.close()
 
-    def _rank(
+    def _scoring(
         self,
-        query: str,
-        documents: Sequence[Document] | None,
-        ids: Sequence[str] | None,
+        query: Query,
+        documents: Sequence[Inline] | None,
+        ids: Sequence[Id] | None,
         options: RankOptions,
         allowance: Allowance | None,
-    ) -> list[Result]:
+    ) -> Score:
+        forks.prepare_to_compute()
         if options.adapter is not None and options.adapter not in (self.settings.adapters or {}):
             raise SkimrankError(f"unknown adapter {options.adapter!r}; name it in `adapters`, with backend='vllm'")
         readout = None if options.mode == "exact" else self.readouts.require(options.instruction)
@@ -120,27 +137,31 @@ class Pipeline:
         first = self.router.choose(query, options.instruction, readout, options.adapter)
         candidates = self._candidates(documents, ids, options, allowance)
 
-        def score(indices: Sequence[int], mode: Mode) -> list[Result]:
+        def score(units: Sequence[Unit] | None, mode: Mode) -> list[Result]:
             rescores = readout and mode == "exact"
             route, prompt = self.router.choose(query, options.instruction, None) if rescores else first
-            chosen = [candidates[index] for index in indices]
-            return self.scorer.score(route, prompt, chosen, options.max_document_tokens)
+            chosen = candidates
+            if units is not None:
+                by_unit = {unit_of(each.index, each.outline.layout.sections[0].page, options): each for each in chosen}
+                chosen = [by_unit[unit] for unit in units]
+            return self.scorer.score(route, prompt, chosen, options.max_document_tokens, options.per_page)
 
-        return ranking.rank(score, len(candidates), options, self.fusion_weight(options))
+        return score
 
     def _candidates(
         self,
-        documents: Sequence[Document] | None,
-        ids: Sequence[str] | None,
+        documents: Sequence[Inline] | None,
+        ids: Sequence[Id] | None,
         options: RankOptions,
         allowance: Allowance | None,
     ) -> list[Candidate]:
         profile = self.model.profile
         cut = options.max_document_tokens or (profile.pair_tokens if profile.cuts else None)
+        selection = Selection(allowance, cut, options.per_page, options.skip_unknown)
         if documents is not None and ids is None:
-            return list(self.corpus.inline(documents, allowance, cut))
+            return list(self.corpus.inline(documents, selection))
         if ids is not None and documents is None:
-            return self.corpus.stored(ids, allowance, cut)
+            return self.corpus.stored(ids, selection)
         raise SkimrankError("give either documents or ids")
 
     def _leave_to_parent(self) -> None:

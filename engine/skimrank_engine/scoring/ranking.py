@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..base.page_ids import UNPAGED, Id
 from ..errors import SkimrankError, blame
 from ..settings import DEFAULT_RESCORE, Mode, check_choice, check_range
 from .fusion import Floats, fuse
-from .results import Result
+from .results import Ranking, Result
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class RankOptions:
     rescore: int = DEFAULT_RESCORE
     max_document_tokens: int | None = None
     adapter: str | None = None
+    per_page: bool = False
+    skip_unknown: bool = False
+    unretrieved: int = 0  # so many candidates, at the end, have no retriever's score
 
     def __post_init__(self) -> None:
         check_choice("mode", self.mode, Mode)
@@ -36,6 +42,7 @@ class RankOptions:
         """The retriever's scores, checked, with higher better."""
         if self.retriever_scores is None:
             return None
+        candidates -= self.unretrieved
         with blame("retriever_scores", TypeError, ValueError, OverflowError):
             scores = np.asarray(self.retriever_scores, np.float64)
         if scores.shape != (candidates,) or not np.isfinite(scores).all():
@@ -43,32 +50,65 @@ class RankOptions:
         return -scores if self.lower_is_better else scores
 
 
-def rank(
-    score: Callable[[Sequence[int], Mode], list[Result]], count: int, options: RankOptions, weight: float
-) -> list[Result]:
-    """`score` gives the results of the candidates at these indices, in `exact` or `fast` mode."""
+class Unit(NamedTuple):
+    """What a cascade scores again. A text's windows differ between modes, so it is never less than a page."""
+
+    candidate: int  # its position in the request
+    page: int | None  # None unless results are pages
+
+
+def unit_of(index: int, page: int | None, options: RankOptions) -> Unit:
+    return Unit(index, (page or UNPAGED) if options.per_page else None)
+
+
+# The results of these units, or with None of every candidate that is known, in `exact` or `fast` mode.
+Score: TypeAlias = Callable[[Sequence[Unit] | None, Mode], list[Result]]
+
+
+def rank(score: Score, count: int, options: RankOptions, weight: float, ids: Sequence[Id] | None) -> Ranking:
     retriever = options.retriever(count)
-    if not count:
-        return []
-    cascades = options.mode == "cascade" and count > options.rescore
-    results = score(range(count), "fast" if cascades or options.mode == "fast" else "exact")
+    cascades = options.mode == "cascade" and (options.per_page or count > options.rescore)
+    results = score(None, "fast" if cascades or options.mode == "fast" else "exact") if count else []
+    unknown = []
+    if ids and options.skip_unknown:
+        known = {result.index for result in results}
+        unknown = [id_ for index, id_ in enumerate(ids) if index not in known]
+    if not results:
+        return Ranking([], unknown)
 
-    def merits() -> Floats:
-        logits = np.array([result.logit for result in results])
-        return logits if retriever is None else fuse(logits, retriever, weight)
-
-    merit = merits()
-    order = np.argsort(-merit, kind="stable")
+    merits = partial(_merits, retriever=retriever, weight=weight)
+    merit = merits(results)
     if cascades:
-        best, rest = np.sort(order[: options.rescore]), order[options.rescore :]
-        for index, result in zip(best.tolist(), score(best.tolist(), "exact"), strict=True):
-            results[index] = result
-        merit[best] = merits()[best]
-        # The rest keep their order and their gaps, below every candidate that was rescored.
-        merit[rest] -= max(merit[rest].max() - merit[best].min() + 1e-3, 0)
-        order[: options.rescore] = best[np.argsort(-merit[best], kind="stable")]
-    order = order[: options.top_k]
+        results, merit = _cascade(results, merit, score, merits, options)
+    order = np.argsort(-merit, kind="stable")[: options.top_k]
     scores = np.minimum.accumulate(np.exp(-np.logaddexp(0, -merit[order])))
-    for index, value in zip(order.tolist(), scores.tolist(), strict=True):
-        results[index].index, results[index].score = index, value
-    return [results[index] for index in order.tolist()]
+    ranking = Ranking(map(results.__getitem__, order.tolist()), unknown)
+    for result, value in zip(ranking, scores.tolist(), strict=True):
+        result.score = value
+    return ranking
+
+
+def _merits(results: list[Result], retriever: Floats | None, weight: float) -> Floats:
+    """A page has its candidate's retriever score. A result with none keeps its logit, the scale of fused scores."""
+    merit = np.array([result.logit for result in results])
+    if retriever is not None:
+        indices = np.array([result.index for result in results])
+        retrieved = indices < len(retriever)
+        if retrieved.any():
+            merit[retrieved] = fuse(merit[retrieved], retriever[indices[retrieved]], weight)
+    return merit
+
+
+def _cascade(
+    results: list[Result], merit: Floats, score: Score, merits: Callable[[list[Result]], Floats], options: RankOptions
+) -> tuple[list[Result], Floats]:
+    units = [unit_of(result.index, result.page, options) for result in results]
+    best = {units[number] for number in np.argsort(-merit, kind="stable")[: options.rescore].tolist()}
+    rest = [number for number, unit in enumerate(units) if unit not in best]
+    exact = score(sorted(best), "exact")
+    results = exact + [results[number] for number in rest]
+    exact_merit = merits(results)[: len(exact)]
+    rest_merit = merit[rest]
+    if exact and rest:  # the rest keep their order and their gaps, below all that was rescored
+        rest_merit -= max(rest_merit.max() - exact_merit.min() + 1e-3, 0)
+    return results, np.concatenate([exact_merit, rest_merit])

@@ -1,5 +1,7 @@
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ..base.page_ids import Id
 from ..documents.geometry import Box
 from ..settings import Mode, TextAs
 
@@ -37,3 +39,12 @@ class Result:
     @property
     def box(self) -> Box | None:
         return self.parts[self.best_part].box
+
+
+class Ranking(list[Result]):
+    """Results, best first, and what was not scored."""
+
+    def __init__(self, results: Iterable[Result] = (), unknown: Iterable[Id] = (), left_out: int = 0) -> None:
+        super().__init__(results)
+        self.unknown = list(unknown)  # the ids that `skip_unknown` passed over, as they were given
+        self.left_out = left_out  # by a search: pages that have no text, and were not scored

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -28,9 +28,14 @@ class Scorer:
         self._progress = progress
 
     def score(
-        self, route: Route, prompt: Prompt, candidates: Sequence[Candidate], most_tokens: int | None = None
+        self,
+        route: Route,
+        prompt: Prompt,
+        candidates: Sequence[Candidate],
+        most_tokens: int | None = None,
+        per_window: bool = False,
     ) -> list[Result]:
-        """In the candidates' order, with `score` left for the ranking to fill in."""
+        """One for each candidate or window, in order, with `score` left for the ranking to fill in."""
         if route.readout:
             route.readout.check_holds_for(candidates)
         windows = route.windows(prompt, candidates, most_tokens)
@@ -46,7 +51,10 @@ class Scorer:
         mode = route.exit.mode
         prompt_tokens = len(prompt.head) + len(prompt.tail)
         results = []
-        for index, (candidate, own) in enumerate(zip(candidates, windows, strict=True)):
+        groups: Iterable[tuple[Candidate, list[Window]]] = zip(candidates, windows, strict=True)
+        if per_window:
+            groups = [(candidate, [window]) for candidate, own in groups for window in own]
+        for candidate, own in groups:
             first = own[0]
             logit = logits[first.key]
             parts = [Part(logit, *first.place)]
@@ -61,7 +69,7 @@ class Scorer:
             # By position, which is quicker than by name.
             results.append(
                 Result(
-                    index,
+                    candidate.index,
                     candidate.id,
                     math.nan,
                     logit,

@@ -1,114 +1,29 @@
-"""The facade: all that the bindings ask of a model and its store, and the types that the asking takes."""
+"""The engine of one process, which may also be one shard of several."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from pathlib import Path
-from typing import Protocol, Self
+from typing import Self
 
-from .base.forks import InheritedError
-from .base.hashing import digest
-from .documents.source import Document, Limits, Source
-from .errors import SkimrankError
-from .pairs.allowance import Allowance, TooLargeError
-from .runtime.scheduler import ABANDONED, StoppedError
-from .scoring.fusion import DEFAULT_WEIGHT, WeightRule
-from .scoring.pipeline import Pipeline
-from .scoring.ranking import RankOptions
-from .scoring.readout import Readout
-from .scoring.results import Result
-from .settings import Mode, Settings
-from .store.budgets import default_host_bytes
-from .store.counts import IndexCounts
-from .workflows.calibration.calibrator import Calibration, CalibrationError, Search
-from .workflows.calibration.job import CalibrationOptions, calibrate
-from .workflows.indexing.claims import Holdings
-from .workflows.indexing.indexer import Estimate, Indexer
-from .workflows.indexing.job import IndexJob, IndexOptions
-from .workflows.indexing.surveying import Documents
-from .workflows.monitoring import SECONDS, Activity, Facts, Histogram, Tallies
-from .workflows.rendering import Renderer
-
-__all__ = [
-    "ABANDONED",
-    "DEFAULT_WEIGHT",
-    "SECONDS",
-    "Activity",
-    "AnyEngine",
-    "Calibration",
-    "CalibrationError",
-    "CalibrationOptions",
-    "Documents",
-    "Engine",
-    "Estimate",
-    "Facts",
-    "Histogram",
-    "IndexOptions",
-    "InheritedError",
-    "OnEstimate",
-    "RankOptions",
-    "Readout",
-    "Renderer",
-    "Search",
-    "StoppedError",
-    "WeightRule",
-    "default_host_bytes",
-    "plot_calibration",
-]
-
-OnEstimate = Callable[[Estimate], object] | None
-
-
-class AnyEngine(Protocol):
-    """An `Engine` in this process, or one that spreads its documents over an `Engine` for each shard."""
-
-    settings: Settings
-    limits: Limits
-    facts: Facts
-
-    def rank(
-        self,
-        query: str,
-        documents: Sequence[Document] | None,
-        ids: Sequence[str] | None,
-        options: RankOptions,
-        allowance: Allowance | None = None,
-    ) -> list[Result]: ...
-
-    def index(self, documents: Documents, options: IndexOptions, on_estimate: OnEstimate = None) -> IndexCounts: ...
-
-    def admit(self, documents: Mapping[str, Document], allowance: Allowance) -> None:
-        """Spends on documents that are about to be indexed. `index` will name those that cannot be read."""
-
-    def calibrate(self, options: CalibrationOptions) -> Calibration: ...
-
-    def delete(self, ids: Sequence[str]) -> None: ...
-
-    def ids(self) -> Iterator[str]: ...
-
-    def count(self) -> int: ...
-
-    def source(self, id_: str) -> Source: ...
-
-    def shortened(self, query: str, tokens: int) -> str: ...
-
-    def prompt_tokens(self, query: str, instruction: str | None) -> int:
-        """Of a pair, besides the document's."""
-
-    def fingerprint(self, mode: Mode, instruction: str | None) -> str:
-        """It changes with whatever changes a score."""
-
-    def activity(self) -> Sequence[Activity | None]:
-        """Of each shard, or of the one process. None for a shard that does not answer."""
-
-    def stopped(self) -> str | None:
-        """Why no request can succeed any more. It never blocks."""
-
-    def outage(self) -> str | None:
-        """Why some requests would fail now."""
-
-    def warm_up(self, mode: Mode, instruction: str | None) -> None: ...
-
-    def close(self) -> None: ...
+from ..base.hashing import digest
+from ..base.page_ids import Id
+from ..documents.picks import Inline
+from ..documents.source import Document, Limits, Source
+from ..errors import SkimrankError
+from ..pairs.allowance import Allowance, TooLargeError
+from ..scoring.pipeline import Pipeline, Query, retried
+from ..scoring.ranking import RankOptions
+from ..scoring.readout import Readout
+from ..scoring.results import Result
+from ..settings import Mode, Settings
+from ..store.counts import IndexCounts
+from ..workflows.calibration.calibrator import Calibration
+from ..workflows.calibration.job import CalibrationOptions, calibrate
+from ..workflows.indexing.claims import Holdings
+from ..workflows.indexing.indexer import Indexer
+from ..workflows.indexing.job import IndexJob, IndexOptions
+from ..workflows.indexing.surveying import Documents
+from ..workflows.monitoring import Activity, Facts, Tallies
+from .interface import OnEstimate
 
 
 class Engine(Pipeline):
@@ -188,13 +103,19 @@ class Engine(Pipeline):
 
     def charge(
         self,
-        documents: Sequence[Document] | None,
-        ids: Sequence[str] | None,
+        documents: Sequence[Inline] | None,
+        ids: Sequence[Id] | None,
         options: RankOptions,
         allowance: Allowance,
     ) -> None:
         """Spends what `rank` would, and scores nothing."""
         self._candidates(documents, ids, options, allowance)
+
+    def score(
+        self, query: Query, documents: Sequence[Inline] | None, ids: Sequence[Id] | None, options: RankOptions
+    ) -> list[Result]:
+        """The logits of `rank`, in the candidates' order. `cascade` is the caller's to run."""
+        return retried(lambda: self._scoring(query, documents, ids, options, None)(None, options.mode))
 
     def basis(self, mode: Mode, instruction: str | None) -> dict[str, str]:
         """What must be alike for two shards' logits to be compared: each aspect's name, and its fingerprint."""
@@ -206,9 +127,3 @@ class Engine(Pipeline):
 
     def save_readout(self, readout: Readout) -> None:
         self.readouts.save(readout)
-
-
-def plot_calibration(calibration: Calibration, path: Path) -> None:
-    from .workflows.calibration import chart  # matplotlib is slow to load
-
-    chart.plot_calibration(calibration, path)
