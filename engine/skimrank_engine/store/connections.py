@@ -100,6 +100,9 @@ class Writer(Link):
                 # SQLite does not wait for another process while it changes the journal mode.
                 with FileLock(folder / "create.lock") if folder else self.lock:
                     upgrade(connection, folder)
+            # Another process may have migrated it since the schema was read. Only a statement that runs notices that,
+            # and one that counts columns would fail before it ran.
+            connection.execute("SELECT 1 FROM documents LIMIT 1").fetchall()
             connection.execute("PRAGMA busy_timeout = 0")
         except BaseException:
             connection.close()
