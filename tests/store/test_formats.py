@@ -6,10 +6,16 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import torch
 from safetensors.numpy import load_file
 
 from skimrank import DocumentFiles, SkimrankError
+from skimrank_engine.store import connections
+from skimrank_engine.store.disk import Blob
+from skimrank_engine.store.entry import Entry
+from skimrank_engine.store.formats import FORMAT
 from skimrank_engine.store.maintenance import Maintenance
+from skimrank_engine.store.store import Store
 
 HERE = Path(__file__).parent
 MODEL = HERE / "format-1" / "model"
@@ -31,7 +37,7 @@ def state(store):
 @pytest.fixture
 def migrated():
     visual = files(HERE / "format-1" / "store", 3)
-    return 2, 5, sum(map(len, visual.values())), 1, visual, {}
+    return FORMAT, 5, sum(map(len, visual.values())), 1, visual, {}
 
 
 def test_the_migration_keeps_visual_tokens_and_drops_prefixes(released, migrated):
@@ -60,7 +66,7 @@ def test_a_damaged_entry_does_not_stop_the_migration(released):
     first.write_bytes(b"\xff" * 100)
     second.unlink()
     with closing(Maintenance(store)) as maintenance:
-        assert (maintenance.summary().format, maintenance.verify().dropped) == (2, 1)
+        assert (maintenance.summary().format, maintenance.verify().dropped) == (FORMAT, 1)
 
 
 def test_a_document_of_format_1_is_adopted_by_its_own_file_and_no_other(released, load, tmp_path):
@@ -99,3 +105,18 @@ def test_entries_are_recorded_by_kind(released, load):
     assert kinds == {kind: sum(map(len, files(store, axes).values())) for kind, axes in (("visual", 3), ("prefix", 4))}
     with closing(Maintenance(store)) as maintenance:
         assert maintenance.summary().prefix_bytes == kinds["prefix"]
+
+
+def test_a_process_that_waited_for_anothers_migration_can_write(released, monkeypatch):
+    store = released(1)
+    upgrade = connections.upgrade
+
+    def lose_the_race(connection, folder):
+        with closing(sqlite3.connect(store / "catalogue.sqlite", isolation_level=None)) as winner:
+            upgrade(winner, folder)
+        upgrade(connection, folder)
+
+    monkeypatch.setattr(connections, "upgrade", lose_the_race)
+    disk = Store(store).disk
+    disk.write([Blob("key", "source", Entry("key", "source", torch.zeros(1, 2, 3)).file_parts(), True)], True)
+    assert disk.is_intact(*disk.records(["key"]))

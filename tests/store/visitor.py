@@ -106,6 +106,38 @@ def follow(writable, read_only):
     print(*counts)
 
 
+def search(query, *stores):
+    """Prints each store's hits, its count of pages with no text, its listed ids and its format."""
+    for store in map(Store, stores):
+        found = store.text.search(query, 10), store.text.textless(0).count, [own.id for own in store.listing()]
+        print(json.dumps([*found, store.catalogue.format]))
+
+
+def follow_search(writable, read_only, query, id_):
+    """Prints the ids that a read-only view finds before and after another process deletes one."""
+    text = Store(read_only).text
+    before = [hit.id for hit in text.search(query, 10)]
+    os.spawnv(os.P_WAIT, sys.executable, [sys.executable, __file__, "delete", writable, id_])
+    print(json.dumps([before, [hit.id for hit in text.search(query, 10)]]))
+
+
+def killed_while_reading_text(store, commits):
+    """Each document is a batch, and it dies inside the transaction that follows these."""
+    from skimrank_engine.store import text
+
+    put = text._put
+    done = iter(range(10**6))
+
+    def put_or_die(*arguments):
+        put(*arguments)
+        if next(done) == int(commits):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    text._put = put_or_die
+    text._BATCH_BYTES = 1
+    os.waitpid(in_child(lambda: Store(store).text.catch_up()), 0)
+
+
 def delete(store, id_):
     opened = Store(store)
     opened.delete([id_])

@@ -23,6 +23,19 @@ def annotations(page: Any, subtype: int) -> Iterator[Any]:
             raw.FPDFPage_CloseAnnot(annotation)
 
 
+def typed_texts(page: Any) -> list[str]:
+    """The values of its form's fields, and its typed comments."""
+    from pypdfium2 import raw
+
+    texts = []
+    for subtype, key in ((raw.FPDF_ANNOT_WIDGET, b"V"), (raw.FPDF_ANNOT_FREETEXT, b"Contents")):
+        for annotation in annotations(page, subtype):
+            is_text = raw.FPDFAnnot_GetValueType(annotation, key) == raw.FPDF_OBJECT_STRING
+            if is_text and not raw.FPDFAnnot_GetFlags(annotation) & raw.FPDF_ANNOT_FLAG_HIDDEN:
+                texts.append(_text(annotation, key))
+    return list(filter(None, texts))
+
+
 def mend_widgets(page: Any, leaf: int, form: Any, has_fields: bool) -> bool:
     """Copying a page leaves its widgets outside any form, often with no name. Call this before `form` has the page."""
     from pypdfium2 import raw

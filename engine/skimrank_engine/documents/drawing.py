@@ -20,6 +20,7 @@ def draw_text(text: str, size: Size, page_format: PageFormat) -> Image.Image:
     width, height = size
     ink = np.zeros((height, width), np.uint8)
     font_pixels = page_format.font_pixels
+    width = min(width, page_format.text_side)  # a tower may not see the whole of its tile
     typeset = list(lines(text, font_pixels, width))
     directions = [_direction(run.text) for line in typeset for run in line.runs]
     right_to_left = directions.count("R") > directions.count("L")

@@ -90,6 +90,11 @@ class ImageFile:
                     page = self._page(frame, first_has_profile)
                 yield page
 
+    def page_count(self) -> int:
+        """Of a file that `pages` has accepted. It decodes no pixels."""
+        with decoding():
+            return len(self._page_frames(lambda *_: None))
+
     def draw(self, frame: int, view: View) -> Image.Image:
         with decoding():
             pixels, needed = self._measure(frame)

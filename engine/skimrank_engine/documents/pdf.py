@@ -13,13 +13,15 @@ from PIL import Image
 
 from ..errors import SkimrankError, blame, listed
 from . import recent
-from .annotations import annotations
+from .annotations import annotations, typed_texts
 from .geometry import View
 from .pdf_file import PdfFile, pdfium_turn
 from .source import Limits
 
 # PDFium carries its own copies of the standard fonts, and maps these common names to them.
 _BUILT_IN = re.compile(r"Arial(?!Unicode)|Courier|Helvetica|Symbol|Times|ZapfDingbats")
+# What PDFium gives for a hyphen that breaks a word at the end of a line.
+_BROKEN_WORD = re.compile("[\x02\ufffe]")
 
 
 class Page(NamedTuple):
@@ -100,7 +102,7 @@ def _close(files: list[PdfFile]) -> None:
 
 
 @contextmanager
-def _opened(data: bytes) -> Iterator[_Pages]:
+def opened_pages(data: bytes) -> Iterator[_Pages]:
     with pdfium_turn(), closing(_Pages(data)) as opened:
         yield opened
 
@@ -113,7 +115,7 @@ def survey(data: bytes, limits: Limits, is_stored: bool) -> Survey:
     absent: set[str] = set()
     pinned = 0
     warnings = []
-    with _opened(data) as opened:
+    with opened_pages(data) as opened:
         try:
             opened.unpack(limits)
         except SkimrankError as error:
@@ -142,11 +144,18 @@ def survey(data: bytes, limits: Limits, is_stored: bool) -> Survey:
     return Survey(pages, warnings)
 
 
-def text_layer(data: bytes, pages: int) -> str:
-    with _opened(data) as opened:
+def text_layers(data: bytes, leaves: slice) -> list[str]:
+    with opened_pages(data) as opened:
         with suppress(SkimrankError):  # its survey has refused it, or has warned
             opened.unpack()
-        return "\n".join(file.page(leaf).get_textpage().get_text_range() for file, leaf in opened.places[:pages])
+        return [_text(file.page(leaf)) for file, leaf in opened.places[leaves]]
+
+
+def _text(page: Any) -> str:
+    """With what was typed into its form and its comments, which is drawn too."""
+    with closing(page.get_textpage()) as layer:
+        text = _BROKEN_WORD.sub("", layer.get_text_range()).replace("\r\n", "\n")
+    return "\n".join([text, *typed_texts(page)])
 
 
 @cache

@@ -103,7 +103,8 @@ def joined_text(source: Source) -> str:
 
 def searchable_text(source: Source, pdf_pages: int) -> str:
     """Its text, then the text layer of each PDF's first pages."""
-    layers = [in_worker(pdf.text_layer, item.data, pdf_pages) for item in source.items if item.kind == "pdf"]
+    files = [item.data for item in source.items if item.kind == "pdf"]
+    layers = [layer for data in files for layer in in_worker(pdf.text_layers, data, slice(pdf_pages))]
     return "\n".join([joined_text(source), *layers])
 
 

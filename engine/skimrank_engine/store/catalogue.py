@@ -1,5 +1,6 @@
 """The store's SQLite database: ids, their sources, and a record of all that is derived from them."""
 
+import os
 import sqlite3
 import zlib
 from collections import defaultdict
@@ -21,13 +22,21 @@ class Catalogue(Database):
     def held(self, ids: Sequence[str]) -> dict[str, Held]:
         sources = self.sources_of(ids)
         origins = defaultdict(set)
-        for id_, path, row in self.lookup("SELECT id, path, row FROM origins WHERE id IN", list(sources)):
+        with_origins = list(sources) if self.format > 1 else []
+        for id_, path, row in self.lookup("SELECT id, path, row FROM origins WHERE id IN", with_origins):
             origins[id_].add(Origin(path, row))
         return {id_: Held(source, frozenset(origins[id_])) for id_, source in sources.items()}
 
     def ids_from(self, origins: Sequence[Origin]) -> dict[Origin, list[str]]:
         sql = "SELECT id FROM origins WHERE path = ? AND row = ?"
         return {origin: [id_ for (id_,) in rows] for origin in origins if (rows := self.query(sql, *origin))}
+
+    def origins_under(self, path: bytes) -> list[tuple[Origin, str]]:
+        """With their ids: those in this file, or at any depth in this folder."""
+        folder = os.path.join(path, b"")  # noqa: PTH118 - Path takes no bytes
+        after_folder = folder[:-1] + bytes([folder[-1] + 1])
+        sql = "SELECT path, row, id FROM origins WHERE path = ? OR (path >= ? AND path < ?)"
+        return [(Origin(own, row), id_) for own, row, id_ in self.query(sql, path, folder, after_folder)]
 
     def ids_between(self, after: str, before: str) -> list[str]:
         """The first thousand, in order."""
@@ -79,6 +88,7 @@ class Catalogue(Database):
                 rows = [(key, position, kind, _packed(data)) for position, (kind, data) in enumerate(source.items)]
                 connection.execute("DELETE FROM items WHERE source = ?", (key,))
                 connection.executemany("INSERT INTO items VALUES (?, ?, ?, ?)", rows)
+                connection.execute("INSERT OR IGNORE INTO unread VALUES (?)", (key,))
             connection.execute("UPDATE entries SET kept = 1 WHERE source = ? AND +kept = 0", (key,))
 
     def readout_revisions(self) -> dict[str, int]:

@@ -72,9 +72,26 @@ class Database:
         """It changes once a query has found another file in the catalogue's place."""
         return self._reader.openings
 
+    @property
+    def format(self) -> int:
+        """A store that cannot be written keeps the one that it has."""
+        return int(self.query("PRAGMA user_version")[0][0])
+
     def generation_now(self) -> int:
         self.query("SELECT 1")
         return self.generation
+
+    def revision(self) -> object:
+        """It changes with every commit, by any process."""
+        return self.query("SELECT data_version, total_changes() FROM pragma_data_version"), self.generation
+
+    def file_bytes(self) -> int:
+        """With its log."""
+        size = 0
+        for suffix in ("", "-wal", "-shm") if self._path else ():
+            with suppress(FileNotFoundError):
+                size += Path(f"{self._path}{suffix}").stat().st_size
+        return size
 
     def close(self) -> None:
         self._reader.close()
@@ -87,7 +104,7 @@ class Database:
         with self._reader.lock, self.blamed():
             return self._reader.connection().execute(sql, values).fetchall()
 
-    def lookup(self, sql: str, keys: Sequence[str], *values: object) -> list[Any]:
+    def lookup(self, sql: str, keys: Sequence[str | int], *values: object) -> list[Any]:
         """For a query that ends in `IN`."""
         chunks = [keys[first : first + _KEYS_PER_QUERY] for first in range(0, len(keys), _KEYS_PER_QUERY)]
         return [row for chunk in chunks for row in self.query(f"{sql} ({','.join('?' * len(chunk))})", *values, *chunk)]

@@ -128,7 +128,7 @@ class Disk:
                     with suppress(FileNotFoundError):  # another process deleted the document meanwhile
                         partial.replace(self.path(blob.source, blob.key))
                 connection.executemany(
-                    """INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+                    """INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, NULL, NULL) ON CONFLICT DO UPDATE SET
                        bytes = excluded.bytes, checksum = excluded.checksum, kept = MAX(kept, excluded.kept),
                        used = excluded.used""",
                     rows,

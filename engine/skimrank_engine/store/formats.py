@@ -41,6 +41,26 @@ _FORMAT_2 = (
     "CREATE INDEX origins_by_id ON origins (id)",
     "ALTER TABLE entries ADD COLUMN kind TEXT NOT NULL DEFAULT 'visual'",
 )
+_FORMAT_3 = (
+    # The text index. A page's number is never used again, and `terms` says which rows of `postings` name it.
+    """CREATE TABLE pages (number INTEGER PRIMARY KEY AUTOINCREMENT, source TEXT, item INTEGER, page INTEGER,
+       length INTEGER, terms BLOB)""",
+    "CREATE INDEX pages_by_source ON pages (source)",
+    "CREATE INDEX pages_without_text ON pages (number, source) WHERE length = 0",
+    "CREATE TABLE postings (key INTEGER PRIMARY KEY, data BLOB)",
+    "CREATE TABLE blocks (block INTEGER PRIMARY KEY, pages INTEGER, length INTEGER)",
+    # Reading every source could take hours, so the step only lists them, and `TextIndex` reads them in batches.
+    "CREATE TABLE unread (source TEXT PRIMARY KEY) WITHOUT ROWID",
+    "INSERT INTO unread SELECT DISTINCT source FROM documents",
+    # Sources that were deleted on a full disk, whose pages the index still has.
+    "CREATE TABLE unswept (source TEXT PRIMARY KEY) WITHOUT ROWID",
+    # Small entries share a file.
+    "ALTER TABLE entries ADD COLUMN pack INTEGER",
+    "ALTER TABLE entries ADD COLUMN start INTEGER",
+    "CREATE INDEX entries_by_pack ON entries (pack) WHERE pack IS NOT NULL",
+    "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID",
+)
+TEXT_FORMAT = 3
 
 
 def source_folder(store: Path, source: str) -> Path:
@@ -84,6 +104,11 @@ def _record_origins_and_drop_prefixes(connection: Connection, store: Path | None
                 connection.execute("DELETE FROM entries WHERE key = ?", (key,))
 
 
+def _add_text_index_and_packs(connection: Connection, _: Path | None) -> None:
+    for statement in _FORMAT_3:
+        connection.execute(statement)
+
+
 def _is_prefix_or_gone(path: Path) -> bool:
     try:
         with path.open("rb") as file:
@@ -96,7 +121,11 @@ def _is_prefix_or_gone(path: Path) -> bool:
 
 # Step n makes format n + 1, in one transaction. It may be killed and run again, so outside the catalogue it may only
 # remove what can be built again. A released step never changes.
-STEPS: tuple[Callable[[Connection, Path | None], None], ...] = (_create, _record_origins_and_drop_prefixes)
+STEPS: tuple[Callable[[Connection, Path | None], None], ...] = (
+    _create,
+    _record_origins_and_drop_prefixes,
+    _add_text_index_and_packs,
+)
 FORMAT = len(STEPS)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..base.streams import progress_bar
 from .database import DiskFullError
 from .disk import Disk, Record
-from .formats import CATALOGUE, remove_entry_file
+from .formats import remove_entry_file
 from .store import Store, require_store
 
 # A younger partial file may belong to a writer that is still at work.
@@ -53,14 +53,13 @@ class Maintenance:
     def summary(self) -> Summary:
         catalogue = self._catalogue
         inline, indexed = self._disk.usage()
-        ((version,),) = catalogue.query("PRAGMA user_version")
+        version = catalogue.format
         ((entries,),) = catalogue.query("SELECT COUNT(*) FROM entries")
         prefixes = 0
         if version > 1:  # a read-only store keeps its format
             ((prefixes,),) = catalogue.query("SELECT COALESCE(SUM(bytes), 0) FROM entries WHERE kind = 'prefix'")
-        size = sum(path.stat().st_size for path in self._folder.glob(f"{CATALOGUE}*"))
         readouts = len(catalogue.readout_revisions())
-        return Summary(version, catalogue.count(), size, entries, indexed, inline, prefixes, readouts)
+        return Summary(version, catalogue.count(), catalogue.file_bytes(), entries, indexed, inline, prefixes, readouts)
 
     def verify(self) -> Findings:
         """Reads every byte against its checksum."""

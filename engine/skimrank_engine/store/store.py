@@ -10,12 +10,16 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..documents.source import Source
 from ..errors import SkimrankError, StoreError, UnknownIdError, blame, listed, printable
+from ..settings import check_range
 from .catalogue import Catalogue
 from .counts import IndexCounts
 from .database import DiskFullError
 from .disk import Disk
 from .formats import CATALOGUE, SHARDS_RECORD
+from .hits import DiskFigures, Listed
 from .origins import REMEDY, Held, Origin, clash
+from .terms import PageTerms
+from .text import TextIndex
 
 R = TypeVar("R")
 
@@ -41,6 +45,7 @@ class Addition(NamedTuple):
     id: str
     source: Source
     origin: Origin | None  # None where the caller named the id
+    pages: Sequence[PageTerms] | None = None  # None leaves its text to be read when it is first searched
 
 
 class Added(NamedTuple):
@@ -55,6 +60,7 @@ class Store:
         if self.folder and _is_sharded(self.folder):
             raise StoreError(f"store {printable(self.folder)} is sharded; use `skimrank cluster`, or ClusterReranker")
         self.catalogue = Catalogue(self.folder)
+        self.text = TextIndex(self.catalogue, self.folder)
         self.disk = Disk(self.folder, self.catalogue, quota) if self.folder else None
         if self.disk:
             self.disk.hold_spare_room()
@@ -69,6 +75,26 @@ class Store:
         except KeyError:
             raise UnknownIdError(f"unknown id: {listed([id_ for id_ in ids if id_ not in known])}") from None
 
+    def listing(self, after: str = "", limit: int = 1000, prefix: str = "") -> list[Listed]:
+        """In the order of their ids, from the first that follows `after`."""
+        check_ids([id_ for id_ in (after, prefix) if id_])
+        check_range("limit", limit, 1)
+        sql = "SELECT id FROM documents WHERE id > ? AND id >= ? ORDER BY id LIMIT ?"
+        ids = [id_ for (id_,) in self.catalogue.query(sql, after, prefix, limit) if id_.startswith(prefix)]
+        held = self.catalogue.held(ids)
+        pages = self.text.page_counts([own.source for own in held.values()])
+        return [
+            Listed(id_, *pages[own.source], tuple(sorted(set(map(str, own.origins)))))
+            for id_, own in sorted(held.items())
+        ]
+
+    def disk_figures(self) -> DiskFigures | None:
+        """None for a temporary store. Its cost does not grow with the store."""
+        if not self.disk:
+            return None
+        inline, indexed = self.disk.usage()
+        return DiskFigures(self.catalogue.file_bytes(), indexed, inline, self.disk.free_bytes(), self.disk.quota)
+
     def add(
         self, additions: Sequence[Addition], recipe: str, layouts: Iterable[tuple[str, bytes]], replace: bool
     ) -> Added:
@@ -79,13 +105,14 @@ class Store:
             refused = {} if replace else _refusals(additions, held)
             accepted = [addition for addition in additions if addition.id not in refused]
             known = [addition for addition in accepted if addition.id in held]
-            changed = [id_ for id_, source, _ in known if source.key != held[id_].source]
-            catalogue.put_documents(connection, [(id_, source) for id_, source, _ in accepted])
+            changed = [id_ for id_, source, *_ in known if source.key != held[id_].source]
+            catalogue.put_documents(connection, [(id_, source) for id_, source, *_ in accepted])
+            self.text.put(connection, {source.key: pages for _, source, _, pages in accepted if pages})
             catalogue.put_layouts(connection, recipe, layouts)
             connection.executemany("DELETE FROM origins WHERE id = ?", [(id_,) for id_ in changed])
-            origins = [(*origin, id_) for id_, _, origin in accepted if origin]
+            origins = [(*origin, id_) for id_, _, origin, _ in accepted if origin]
             connection.executemany("INSERT OR IGNORE INTO origins VALUES (?, ?, ?)", origins)
-            unwanted = [source.key for id_, source, _ in additions if id_ in refused]
+            unwanted = [source.key for id_, source, *_ in additions if id_ in refused]
             gone = self._purge(connection, [*(held[id_].source for id_ in changed), *unwanted])
         if gone:
             catalogue.scrub()
@@ -102,7 +129,7 @@ class Store:
                 sources = self.sources_of(ids)
                 for table in ("documents", "origins"):
                     connection.executemany(f"DELETE FROM {table} WHERE id = ?", [(id_,) for id_ in ids])
-                return self._purge(connection, sources)
+                return self._purge(connection, sources, overwrite)
 
         def remove_files(disk: Disk) -> None:
             deleted = Counter(self.sources_of(list(dict.fromkeys(ids))))
@@ -132,6 +159,7 @@ class Store:
                 self.catalogue.scrub()
                 result = delete_rows(False)
         self.catalogue.shrink()
+        self.text.sweep()
         if self.disk:
             self.disk.hold_spare_room()
         return result
@@ -141,11 +169,12 @@ class Store:
         with self.catalogue.transaction() as connection:
             return self._purge(connection, sources)
 
-    def _purge(self, connection: Connection, sources: Iterable[str]) -> set[str]:
+    def _purge(self, connection: Connection, sources: Iterable[str], has_room: bool = True) -> set[str]:
         sources = list(sources)
         gone = set(sources) - self.catalogue.referenced(sources)
         for table in ("items", "layouts", "entries"):
             connection.executemany(f"DELETE FROM {table} WHERE source = ?", [(source,) for source in gone])
+        self.text.remove(connection, list(gone), at_once=has_room)
         # Files go before the commit: if it never comes, the document is whole and they are built again.
         for source in gone:
             if self.disk:
@@ -160,7 +189,7 @@ def _is_sharded(folder: Path) -> bool:
 
 def _refusals(additions: Sequence[Addition], held: dict[str, Held]) -> dict[str, str]:
     refused = {}
-    for id_, source, origin in additions:
+    for id_, source, origin, _ in additions:
         if origin and id_ in held and held[id_].source != source.key and (rival := held[id_].rival(origin)):
             refused[id_] = f"{clash(id_, rival, origin)}. {REMEDY}"
     return refused

@@ -7,10 +7,11 @@ from itertools import chain
 
 from ...base.streams import ahead, batches
 from ...documents.source import Document, Source, document_name, read_source
-from ...documents.workers import WORKERS
+from ...documents.workers import WORKERS, outcomes
 from ...errors import SkimrankError, named
 from ...pairs.corpus import Candidate, Corpus
 from ...store.origins import Origin
+from ...store.terms import PageTerms, or_textless, source_terms
 from .surveying import Incoming
 
 # A group is committed at once. It ends at this many bytes of source, or sooner if its documents are small.
@@ -28,6 +29,7 @@ class Arrival:
     name: str
     source: Source | None = None
     candidate: Candidate | None = None
+    pages: list[PageTerms] | None = None  # None if the text index has them
     error: SkimrankError | None = None
 
 
@@ -62,4 +64,14 @@ def _plan(corpus: Corpus, bulk: bool, chunk: list[Arrival]) -> list[Arrival]:
             arrival.error = named(arrival.name, outline)
         else:
             arrival.candidate = Candidate(outline, arrival.id, arrival.source, arrival.name)
+    _count_terms(corpus, bulk, [arrival for arrival in readable if arrival.candidate])
     return chunk
+
+
+def _count_terms(corpus: Corpus, bulk: bool, planned: list[Arrival]) -> None:
+    sources = {arrival.source.key: arrival.source for arrival in planned if arrival.source}
+    lacking = list(corpus.store.text.lacking(list(sources)))
+    counted = outcomes(source_terms, [(sources[key],) for key in lacking], bulk)
+    pages = dict(zip(lacking, map(or_textless, counted), strict=True))
+    for arrival in planned:
+        arrival.pages = pages.get(arrival.source.key) if arrival.source else None

@@ -120,7 +120,7 @@ class Indexer:
             self._pipeline.forget(self._store.discard(errors))
 
     def _commit(self, encoded: list[Arrival], replace: bool) -> Added:
-        additions = [Addition(arrival.id, arrival.source, arrival.origin) for arrival in encoded if arrival.source]
+        additions = [Addition(own.id, own.source, own.origin, own.pages) for own in encoded if own.source]
         outlines = [candidate.outline for candidate in _candidates(encoded)]
         layouts = [(outline.source, outline.layout.to_json()) for outline in outlines]
         added = self._store.add(additions, self._pipeline.model.identity.layouts, layouts, replace)
