@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from skimrank_engine.api.values import IndexCounts, IndexingError, Part, Ranking, Result
+from skimrank_engine.api.values import IndexCounts, IndexingError, Listed, Page, Part, Ranking, Result
 from skimrank_engine.errors import (
     IdConflictError,
     NotFiniteError,
@@ -29,6 +29,8 @@ __all__ = [
     "Limits",
     "NotFiniteError",
     "OverloadedError",
+    "Listed",
+    "Page",
     "Part",
     "Ranking",
     "Reranker",

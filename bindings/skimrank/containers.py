@@ -4,6 +4,7 @@ from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 from skimrank_engine.api.files import Document, DocumentFiles
+from skimrank_engine.api.values import PageOptions, Result
 from skimrank_engine.errors import SkimrankError
 
 _PAIRS = "documents must map ids to documents, or be (id, document) pairs"
@@ -27,6 +28,14 @@ def as_list(name: str, given: Any, ordered: bool = False) -> list[Any]:
 def as_ids(given: Any, ordered: bool = False) -> list[Any]:
     """A mapping, such as one query's part of a run, gives its keys."""
     return as_list("ids", given.keys() if isinstance(given, Mapping) else given, ordered)
+
+
+def as_page(given: str | Result, number: int | None, size: int | None, item: int | None) -> tuple[str, PageOptions]:
+    if not isinstance(given, Result):
+        return given, PageOptions(number, size, item)
+    if given.id is None:
+        raise SkimrankError("only a stored document's page can be fetched, and this one came with the query")
+    return given.id, PageOptions.of(given, size) if number is None else PageOptions(number, size, item)
 
 
 def as_queries(given: Any) -> list[str] | Mapping[str, str] | None:

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skimrank_engine.api.files import Inline
-from skimrank_engine.api.values import Id, Ranking
+from skimrank_engine.api.values import Id, Page, Ranking, Result, SearchOptions
 from skimrank_engine.engine import AnyEngine, Query, RankOptions
 from skimrank_engine.settings import DEFAULT_RESCORE, Mode
 
-from .containers import as_ids, as_list
+from .containers import as_ids, as_list, as_page
 from .pending import Pending
 
 
@@ -86,6 +86,39 @@ class Querying:
         With `max_pending` calls under way, it raises `OverloadedError`.
         """
         return await self.pending.run(partial(self.rank, query, documents, **options))
+
+    def search(
+        self,
+        query: Query,
+        *,
+        candidates: int = SearchOptions.candidates,
+        textless: int = SearchOptions.textless,
+        top_k: int | None = None,
+        mode: Mode = "exact",
+        instruction: str | None = None,
+        fusion_weight: float | None = None,
+        rescore: int = DEFAULT_RESCORE,
+    ) -> Ranking:
+        """The store's best pages: `candidates` of them by BM25, reranked and fused.
+
+        BM25 cannot find a page with no text, so up to `textless` of those are scored too. The ranking's `left_out`
+        counts the others.
+        """
+        options = RankOptions(top_k, mode, instruction, fusion_weight=fusion_weight, rescore=rescore)
+        return self.engine.search(query, SearchOptions(candidates, textless), options)
+
+    async def asearch(self, query: Query, **options: Any) -> Ranking:
+        """`search` for asyncio, as `arank` is."""
+        return await self.pending.run(partial(self.search, query, **options))
+
+    def page(
+        self, id_: str | Result, number: int | None = None, *, size: int | None = None, item: int | None = None
+    ) -> Page:
+        """A stored page's image and text: by its id and number, or where a result's best part is.
+
+        `size` is the image's longer side in pixels. `item` says which element of a list document is meant.
+        """
+        return self.engine.page(*as_page(id_, number, size, item))
 
 
 def _candidates(

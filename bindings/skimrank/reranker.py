@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Self, cast
 import torch
 
 from skimrank_engine.api.files import Document, DocumentFiles, Limits, Run
-from skimrank_engine.api.values import IndexCounts
+from skimrank_engine.api.values import IndexCounts, Listed
 from skimrank_engine.engine import (
     AnyEngine,
     Calibration,
@@ -33,6 +33,7 @@ from skimrank_engine.settings import (
     Pattern,
     Settings,
     TextAs,
+    check_range,
 )
 
 from .containers import Pairs, as_ids, as_queries
@@ -132,6 +133,11 @@ class Reranker(Querying):
         """Of the indexed documents, in sorted order."""
         # As a generator, this keeps the reranker alive, and so its store open.
         yield from self.engine.ids()
+
+    def documents(self, after: str = "", limit: int = 1000, prefix: str = "") -> list[Listed]:
+        """Ids in order, with their pages and origins: the first `limit` that follow `after` and start with `prefix`."""
+        check_range("limit", limit, 1)
+        return self.engine.documents(after, limit, prefix)
 
     def count(self) -> int:
         """Of the indexed documents."""

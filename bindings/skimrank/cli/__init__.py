@@ -16,6 +16,7 @@ from .index import index
 from .output import error_text
 from .rank import rank
 from .render import render
+from .search import search
 from .serve import serve
 from .train import train
 
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (rank, index, render, calibrate, serve, train):
+for command in (rank, search, index, render, calibrate, serve, train):
     app.command()(command)
 app.command("eval")(evaluate)
 app.add_typer(bench.app, name="bench")

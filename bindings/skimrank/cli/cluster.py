@@ -1,4 +1,4 @@
-"""`index`, `rank`, `calibrate` and `serve` over a sharded store on Ray: the same commands, with a few more flags."""
+"""`index`, `rank`, `search`, `calibrate` and `serve` over a sharded store on Ray: the same commands, with a few more flags."""
 
 import inspect
 from functools import partial, wraps
@@ -11,6 +11,7 @@ from .calibrate import calibrate
 from .index import index
 from .options import LOADER, Command, parse_pair
 from .rank import rank
+from .search import search
 from .serve import serve
 
 app = typer.Typer(help="Index, rank and serve across GPUs and machines, on Ray.", no_args_is_help=True)
@@ -60,7 +61,7 @@ def _on_cluster(command: Command, **defaults: object) -> Command:
     return with_cluster
 
 
-for _command in (index, rank, calibrate):
+for _command in (index, rank, search, calibrate):
     app.command()(_on_cluster(_command))
 app.command()(_on_cluster(serve, outage_timeout=_SERVING_OUTAGE_SECONDS))
 

@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import islice
 from typing import cast
 
 import ray.data
 
 from skimrank_engine.api.files import Document, Inline, Limits, Source
-from skimrank_engine.api.sharding import IndexJob, read_named
-from skimrank_engine.api.values import Allowance, Id, IndexCounts, Ranking
+from skimrank_engine.api.sharding import FirstStage, IndexJob, check_ids, read_named, rerank, words_of
+from skimrank_engine.api.values import Allowance, Id, IndexCounts, Listed, Page, PageOptions, Ranking, SearchOptions
 from skimrank_engine.engine import (
     Activity,
     Calibration,
@@ -72,6 +73,17 @@ class ShardedEngine:
             request.charge(allowance)
         return request.rank(self._sendable(query))
 
+    def search(
+        self, query: Query, search: SearchOptions, options: RankOptions, allowance: Allowance | None = None
+    ) -> Ranking:
+        sent = self._sendable(query)
+        found = FirstStage.merged(self.calls.everywhere("first_stage", words_of(sent, self.limits), search), search)
+        return rerank(found, options, lambda picks, fused: self.rank(sent, None, picks, fused, allowance))
+
+    def page(self, id_: str, options: PageOptions) -> Page:
+        check_ids([id_])
+        return cast(Page, self.calls.owner(id_, "page", id_, options))
+
     def index(self, documents: Documents, options: IndexOptions, on_estimate: OnEstimate = None) -> IndexCounts:
         indexer = ShardedIndexer(self.calls, self._folder, options, self.settings.progress)
         job = IndexJob(indexer, ShardedHoldings(self.calls), self.delete, self.limits, options, on_estimate)
@@ -104,6 +116,9 @@ class ShardedEngine:
     def ids(self) -> Iterator[str]:
         return iter(heapq.merge(*self.calls.everywhere("ids")))
 
+    def documents(self, after: str, limit: int, prefix: str) -> list[Listed]:
+        return list(islice(heapq.merge(*self.calls.everywhere("documents", after, limit, prefix)), limit))
+
     def count(self) -> int:
         return sum(self.calls.everywhere("count"))
 
@@ -114,8 +129,10 @@ class ShardedEngine:
         """Any shard could answer. Choosing by the query spreads the work."""
         return cast(str, self.calls.owner(query, "shortened", query, tokens))
 
-    def prompt_tokens(self, query: str, instruction: str | None) -> int:
-        return cast(int, self.calls.owner(query, "prompt_tokens", query, instruction))
+    def prompt_tokens(self, query: Query, instruction: str | None) -> int:
+        sent = self._sendable(query)
+        key = sent if isinstance(sent, str) else sent.key
+        return cast(int, self.calls.owner(key, "prompt_tokens", sent, instruction))
 
     def fingerprint(self, mode: Mode, instruction: str | None) -> str:
         return cast(str, self.calls.one(0, "fingerprint", mode, instruction))

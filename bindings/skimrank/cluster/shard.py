@@ -63,6 +63,9 @@ class Shard:
         self.engine = engine
         self.count = engine.count
         self.source = engine.source
+        self.page = engine.page
+        self.documents = engine.documents
+        self.first_stage = engine.first_stage
         self.shortened = engine.shortened
         self.prompt_tokens = engine.prompt_tokens
         self.fingerprint = engine.fingerprint

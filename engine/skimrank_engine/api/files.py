@@ -5,10 +5,11 @@ from ..datasets.corpora import DocumentFiles, Located
 from ..datasets.queries import read_queries
 from ..datasets.trec import Run, read_qrels, read_run
 from ..documents.images import open_image
-from ..documents.picks import Inline
+from ..documents.picks import Inline, read_named
 from ..documents.source import Document, Element, Limits, Source
 from ..store.maintenance import Maintenance
 from ..store.store import require_store
+from ..workflows.pages import read_page, stored_pages
 
 __all__ = [
     "Document",
@@ -22,6 +23,9 @@ __all__ = [
     "Source",
     "open_image",
     "progress_bar",
+    "read_named",
+    "read_page",
+    "stored_pages",
     "read_qrels",
     "read_queries",
     "read_run",

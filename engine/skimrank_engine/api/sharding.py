@@ -5,6 +5,7 @@ from ..base.streams import batches
 from ..documents.picks import read_named, read_picks
 from ..documents.source import Item
 from ..scoring.ranking import Unit, rank
+from ..scoring.search import FirstStage, rerank, words_of
 from ..store.formats import CATALOGUE, SHARDS_RECORD
 from ..store.origins import Held, Origin
 from ..store.store import check_ids
@@ -26,6 +27,9 @@ __all__ = [
     "batches",
     "check_ids",
     "pick_ids",
+    "FirstStage",
+    "rerank",
+    "words_of",
     "rank",
     "read_named",
     "read_picks",

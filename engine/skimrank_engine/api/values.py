@@ -7,6 +7,9 @@ from ..documents.geometry import Box
 from ..documents.text import decoded
 from ..pairs.allowance import Allowance, TooLargeError
 from ..scoring.results import Part, Ranking, Result
+from ..scoring.options import PageOptions, SearchOptions
+from ..scoring.results import Page
+from ..store.hits import Listed
 from ..store.counts import IndexCounts, IndexingError
 from ..workflows.training.recipe import Recipe
 
@@ -16,7 +19,11 @@ __all__ = [
     "Id",
     "IndexCounts",
     "IndexingError",
+    "Listed",
+    "Page",
+    "PageOptions",
     "Part",
+    "SearchOptions",
     "Ranking",
     "Recipe",
     "Result",

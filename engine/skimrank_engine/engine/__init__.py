@@ -16,6 +16,7 @@ from ..workflows.indexing.job import IndexOptions
 from ..workflows.indexing.surveying import Documents
 from ..workflows.monitoring import SECONDS, Activity, Facts, Histogram
 from ..workflows.rendering import Renderer
+from ..scoring.options import PageOptions, SearchOptions
 from .interface import AnyEngine, OnEstimate
 from .local import Engine
 
@@ -36,7 +37,9 @@ __all__ = [
     "IndexOptions",
     "InheritedError",
     "OnEstimate",
+    "PageOptions",
     "Query",
+    "SearchOptions",
     "RankOptions",
     "Readout",
     "Renderer",

@@ -9,7 +9,9 @@ from ..documents.source import Document, Limits, Source
 from ..pairs.allowance import Allowance
 from ..scoring.pipeline import Query
 from ..scoring.ranking import RankOptions
-from ..scoring.results import Ranking
+from ..scoring.results import Page, Ranking
+from ..scoring.options import PageOptions, SearchOptions
+from ..store.hits import Listed
 from ..settings import Mode, Settings
 from ..store.counts import IndexCounts
 from ..workflows.calibration.calibrator import Calibration
@@ -38,6 +40,12 @@ class AnyEngine(Protocol):
         allowance: Allowance | None = None,
     ) -> Ranking: ...
 
+    def search(
+        self, query: Query, search: SearchOptions, options: RankOptions, allowance: Allowance | None = None
+    ) -> Ranking: ...
+
+    def page(self, id_: str, options: PageOptions) -> Page: ...
+
     def index(self, documents: Documents, options: IndexOptions, on_estimate: OnEstimate = None) -> IndexCounts: ...
 
     def admit(self, documents: Mapping[str, Document], allowance: Allowance) -> None:
@@ -48,6 +56,9 @@ class AnyEngine(Protocol):
     def delete(self, ids: Sequence[str]) -> None: ...
 
     def ids(self) -> Iterator[str]: ...
+
+    def documents(self, after: str, limit: int, prefix: str) -> list[Listed]:
+        """The first `limit` whose ids follow `after` and start with `prefix`."""
 
     def count(self) -> int: ...
 

@@ -23,6 +23,13 @@ from ..workflows.indexing.indexer import Indexer
 from ..workflows.indexing.job import IndexJob, IndexOptions
 from ..workflows.indexing.surveying import Documents
 from ..workflows.monitoring import Activity, Facts, Tallies
+from ..scoring.options import PageOptions, SearchOptions
+from ..scoring.results import Page, Ranking
+from ..scoring.search import FirstStage, rerank, words_of
+from ..store.hits import Listed
+from ..store.reading import source_of_id
+from ..workflows.pages import read_page
+from ..errors import UnknownIdError
 from .interface import OnEstimate
 
 
@@ -34,6 +41,15 @@ class Engine(Pipeline):
         self.holdings: Holdings = self.store.catalogue
         self._tallies = Tallies()
         self.scheduler.on_batch = self._tallies.add
+
+    def search(
+        self, query: Query, search: SearchOptions, options: RankOptions, allowance: Allowance | None = None
+    ) -> Ranking:
+        found = self.first_stage(words_of(query, self.limits), search)
+        return rerank(found, options, lambda picks, fused: self.rank(query, None, picks, fused, allowance))
+
+    def page(self, id_: str, options: PageOptions) -> Page:
+        return read_page(id_, self.source(id_), options, self.limits, UnknownIdError)
 
     def index(self, documents: Documents, options: IndexOptions, on_estimate: OnEstimate = None) -> IndexCounts:
         job = IndexJob(self.indexer(options), self.holdings, self.delete, self.limits, options, on_estimate)
@@ -57,12 +73,15 @@ class Engine(Pipeline):
     def ids(self) -> Iterator[str]:
         return (id_ for id_, _ in self.store.catalogue.documents())
 
+    def documents(self, after: str, limit: int, prefix: str) -> list[Listed]:
+        self.store.text.catch_up(self.settings.progress)
+        return self.store.listing(after, limit, prefix)
+
     def count(self) -> int:
         return self.store.catalogue.count()
 
     def source(self, id_: str) -> Source:
-        (key,) = self.store.sources_of([id_])
-        return self.corpus.stored_source(key, repr(id_))
+        return retried(lambda: source_of_id(self.store, id_))
 
     def shortened(self, query: str, tokens: int) -> str:
         return self.model.prompter.shortened(query, tokens)
@@ -116,6 +135,11 @@ class Engine(Pipeline):
     ) -> list[Result]:
         """The logits of `rank`, in the candidates' order. `cascade` is the caller's to run."""
         return retried(lambda: self._scoring(query, documents, ids, options, None)(None, options.mode))
+
+    def first_stage(self, words: str, search: SearchOptions) -> FirstStage:
+        text = self.store.text
+        text.catch_up(self.settings.progress)
+        return FirstStage(text.search(words, search.candidates), text.textless(search.textless))
 
     def basis(self, mode: Mode, instruction: str | None) -> dict[str, str]:
         """What must be alike for two shards' logits to be compared: each aspect's name, and its fingerprint."""

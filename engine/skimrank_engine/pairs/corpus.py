@@ -12,6 +12,7 @@ from ..documents.source import Document, Limits, Source, read_source
 from ..documents.workers import outcomes
 from ..errors import SkimrankError, SourceLostError, UnknownIdError, blame, named
 from ..models.model import Model
+from ..store.reading import stored_source
 from ..store.store import Store, check_ids
 from .allowance import Allowance
 from .layout import Layout
@@ -106,9 +107,7 @@ class Corpus:
         return candidate.source or self.stored_source(candidate.outline.source, candidate.name)
 
     def stored_source(self, key: str, name: str) -> Source:
-        if (source := self.store.catalogue.source(key)) is None:
-            raise SourceLostError(f"{name}: its stored copy is damaged; index it again")
-        return source
+        return stored_source(self.store, key, name)
 
     def forget(self, sources: Collection[str]) -> None:
         self._outlines.discard(sources)

@@ -1,9 +1,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..base.page_ids import Id
 from ..documents.geometry import Box
 from ..settings import Mode, TextAs
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 
 @dataclass(slots=True)
@@ -48,3 +52,12 @@ class Ranking(list[Result]):
         super().__init__(results)
         self.unknown = list(unknown)  # the ids that `skip_unknown` passed over, as they were given
         self.left_out = left_out  # by a search: pages that have no text, and were not scored
+
+
+@dataclass(frozen=True)
+class Page:
+    id: str
+    number: int | None  # None where the document has no pages
+    image: "Image.Image"  # RGB
+    text: str  # a PDF's text layer; empty for a scan or an image
+    truncated: bool = False  # the image shows only the start of a long text
