@@ -51,7 +51,9 @@ def test_search_scores_the_pages_that_match_and_those_with_no_text(reranker, mod
 
 def test_search_is_rank_fused_with_bm25(reranker):
     hits = reranker.engine.store.text.search("ferry", 100)
-    want = reranker.rank("ferry", ids=[(hit.id, hit.page) for hit in hits], retriever_scores=[hit.score for hit in hits])
+    want = reranker.rank(
+        "ferry", ids=[(hit.id, hit.page) for hit in hits], retriever_scores=[hit.score for hit in hits]
+    )
     assert reranker.search("ferry", textless=0) == want
     assert places(reranker.search(QUERY, textless=0, candidates=1)) == [("deck", 5)]
     assert asyncio.run(reranker.asearch("ferry", textless=0, top_k=2)) == want[:2]

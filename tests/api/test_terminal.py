@@ -5,7 +5,7 @@ import re
 import pytest
 
 from skimrank import Part, Result
-from skimrank.cli.rank import _where
+from skimrank.cli.results import _where
 
 NAME = "a\x1b[2J\x9b\u202e\n1  0.9999  forged"
 

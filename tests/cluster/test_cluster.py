@@ -129,6 +129,8 @@ def owner(store, shard):
         {"mode": "cascade", "rescore": 50},
         {"retriever_scores": RETRIEVER, "lower_is_better": True, "fusion_weight": 0.3},
         {"mode": "cascade", "rescore": 5, "retriever_scores": RETRIEVER},
+        {"per_page": True, "retriever_scores": RETRIEVER},
+        {"per_page": True, "mode": "cascade", "rescore": 17},
     ],
 )
 def test_the_ranking_is_one_processes(cluster, single, options):
@@ -143,6 +145,30 @@ def test_documents_that_come_with_the_query(cluster, single, tmp_path, monkeypat
     documents = [*DOCUMENTS.values(), tmp_path.joinpath("note.txt").relative_to(tmp_path), DOCUMENTS["text 0"], ""]
     assert_same(cluster.rank(QUERY, documents), single.rank(QUERY, documents))
     assert cluster.rank(QUERY, []) == []
+
+
+def test_pages_and_unknown_ids(cluster, single):
+    ids = [("pages", 2), "gone", "pages#page=1", ("pages", 3), ("image", 1), "text 1"]
+    options = {"skip_unknown": True, "mode": "cascade", "rescore": 2, "retriever_scores": RETRIEVER[:6]}
+    got = cluster.rank(QUERY, ids=ids, **options)
+    assert_same(got, single.rank(QUERY, ids=ids, **options))
+    assert (len(got), got.unknown) == (4, ["gone", ("pages", 3)])
+    inline = [(DOCUMENTS["pages"], 2), "owl", (DOCUMENTS["pages"], 1)]
+    assert_same(cluster.rank(QUERY, inline), single.rank(QUERY, inline))
+    assert cluster.page("pages", 2, size=300) == single.page("pages", 2, size=300)
+    assert cluster.documents(after="image", limit=5) == single.documents(after="image", limit=5)
+    with pytest.raises(UnknownIdError, match="'pages' has no page 3"):
+        cluster.page("pages", 3)
+
+
+def test_search(cluster, single):
+    """Each shard has its own word counts, so only the model's scores are those of one process."""
+    got = cluster.search(QUERY, fusion_weight=1)
+    want = single.search(QUERY, fusion_weight=1)
+    assert [(result.id, result.page) for result in got] == [(result.id, result.page) for result in want]
+    assert {("pages", 1), ("image", None)} < {(result.id, result.page) for result in got}
+    few = cluster.search(QUERY, candidates=3, textless=0)
+    assert (len(few), few.left_out) == (3, 1)
 
 
 def test_concurrent_queries(cluster, single):
@@ -384,7 +410,7 @@ def test_limits_are_over_the_whole_request(cluster, single, serve, limit, most):
 
 def test_the_command_line_serves(cluster, cli, qwen, store, monkeypatch):
     served = []
-    monkeypatch.setattr(Server, "serve_on", lambda server, _: served.append(server._service))
+    monkeypatch.setattr(Server, "wait", lambda server: served.append(server.service))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     flags = "--model", qwen, "--store", store, "--dtype", "float32", "--device", "cpu"
     assert cli("cluster", "serve", "--port", 0, *flags).status == 0

@@ -1,4 +1,4 @@
-"""`index`, `rank`, `search`, `calibrate` and `serve` over a sharded store on Ray: the same commands, with a few more flags."""
+"""The commands that use a store, over a sharded one on Ray. They take a few more flags."""
 
 import inspect
 from functools import partial, wraps

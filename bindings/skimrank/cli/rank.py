@@ -1,14 +1,12 @@
 from collections import Counter
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from skimrank_engine.api.values import Result
 from skimrank_engine.errors import SkimrankError, listed
-from skimrank_engine.settings import DEFAULT_RESCORE, Mode, Settings
+from skimrank_engine.settings import DEFAULT_RESCORE, Settings
 
 from .files import FileColumn, IdColumn, ImageColumn, TextColumn, TitleColumn, document_files, locate_pages
 from .options import Encoding, Instruction, Json, load, model_flags, require_store
@@ -25,7 +23,9 @@ SAMPLES = Path(__file__).parent.parent / "samples"
 def rank(
     settings: Settings,
     query: str,
-    files: Annotated[list[Path] | None, typer.Argument(help="Files, folders, tables, or FILE#page=3. With none: the store.")] = None,
+    files: Annotated[
+        list[Path] | None, typer.Argument(help="Files, folders, tables, or FILE#page=3. With none: the store.")
+    ] = None,
     ids: Annotated[
         list[str] | None, typer.Option("--id", help="A stored document, or a page as ID#page=3. Repeat it.")
     ] = None,
@@ -94,5 +94,3 @@ def _names(located: list["Located"]) -> list[str]:
     """Their ids, but where two share one, their places."""
     uses = Counter(id_ for id_, _ in {(item.id, item.where) for item in located})
     return [item.id if uses[item.id] == 1 else item.where for item in located]
-
-

@@ -37,7 +37,7 @@ def print_results(results: Sequence[Result], names: Sequence[str], as_json: bool
         print_json([asdict(result) | {"id": name, "page": result.page} for result, name in named])
         return
     rows = [
-        (number, f"{result.score:.4f}", f"{result.logit:+.2f}", name, _where(result, per_page or len(result.parts) > 1))
+        (number, f"{result.score:.4f}", f"{result.logit:+.2f}", name, _where(result, per_page))
         for number, (result, name) in enumerate(named, 1)
     ]
     print_table(("rank", "score", "logit", "document", "best part"), rows)
@@ -46,7 +46,7 @@ def print_results(results: Sequence[Result], names: Sequence[str], as_json: bool
         note(f"warning: {name}: {warning}")
 
 
-def _where(result: Result, is_window: bool) -> str:
+def _where(result: Result, per_page: bool = False) -> str:
     part = result.parts[result.best_part]
     places = [] if part.page is None else [f"page {part.page}"]
     if part.box:
@@ -55,7 +55,7 @@ def _where(result: Result, is_window: bool) -> str:
             places.append(f"{top:.0%}-{bottom:.0%} down")
         if right - left < 1:
             places.append(f"{left:.0%}-{right:.0%} across")
-    if not places and is_window and part.start is not None:
+    if not places and (per_page or len(result.parts) > 1) and part.start is not None:
         places.append(f"characters {part.start}-{part.end}")
     if result.truncated:
         places.append("truncated")

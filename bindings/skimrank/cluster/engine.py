@@ -84,6 +84,10 @@ class ShardedEngine:
         check_ids([id_])
         return cast(Page, self.calls.owner(id_, "page", id_, options))
 
+    def page_labels(self, id_: str) -> list[str] | None:
+        check_ids([id_])
+        return cast(list[str] | None, self.calls.owner(id_, "page_labels", id_))
+
     def index(self, documents: Documents, options: IndexOptions, on_estimate: OnEstimate = None) -> IndexCounts:
         indexer = ShardedIndexer(self.calls, self._folder, options, self.settings.progress)
         job = IndexJob(indexer, ShardedHoldings(self.calls), self.delete, self.limits, options, on_estimate)

@@ -64,6 +64,7 @@ class Shard:
         self.count = engine.count
         self.source = engine.source
         self.page = engine.page
+        self.page_labels = engine.page_labels
         self.documents = engine.documents
         self.first_stage = engine.first_stage
         self.shortened = engine.shortened

@@ -25,9 +25,9 @@ __all__ = [
     "progress_bar",
     "read_named",
     "read_page",
-    "stored_pages",
     "read_qrels",
     "read_queries",
     "read_run",
     "require_store",
+    "stored_pages",
 ]

@@ -15,6 +15,7 @@ from ..workflows.indexing.surveying import Incoming, Survey, survey
 __all__ = [
     "CATALOGUE",
     "SHARDS_RECORD",
+    "FirstStage",
     "Held",
     "Incoming",
     "IndexJob",
@@ -27,11 +28,10 @@ __all__ = [
     "batches",
     "check_ids",
     "pick_ids",
-    "FirstStage",
-    "rerank",
-    "words_of",
     "rank",
     "read_named",
     "read_picks",
+    "rerank",
     "survey",
+    "words_of",
 ]

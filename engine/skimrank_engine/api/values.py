@@ -6,11 +6,10 @@ from ..base.page_ids import Id, page_id, split_page
 from ..documents.geometry import Box
 from ..documents.text import decoded
 from ..pairs.allowance import Allowance, TooLargeError
-from ..scoring.results import Part, Ranking, Result
 from ..scoring.options import PageOptions, SearchOptions
-from ..scoring.results import Page
-from ..store.hits import Listed
+from ..scoring.results import Page, Part, Ranking, Result
 from ..store.counts import IndexCounts, IndexingError
+from ..store.hits import Listed
 from ..workflows.training.recipe import Recipe
 
 __all__ = [
@@ -23,10 +22,10 @@ __all__ = [
     "Page",
     "PageOptions",
     "Part",
-    "SearchOptions",
     "Ranking",
     "Recipe",
     "Result",
+    "SearchOptions",
     "TooLargeError",
     "decoded",
     "digest",

@@ -5,6 +5,7 @@ from pathlib import Path
 from ..base.forks import InheritedError
 from ..runtime.scheduler import ABANDONED, StoppedError
 from ..scoring.fusion import DEFAULT_WEIGHT, WeightRule
+from ..scoring.options import PageOptions, SearchOptions
 from ..scoring.pipeline import Query
 from ..scoring.ranking import RankOptions
 from ..scoring.readout import Readout
@@ -16,7 +17,6 @@ from ..workflows.indexing.job import IndexOptions
 from ..workflows.indexing.surveying import Documents
 from ..workflows.monitoring import SECONDS, Activity, Facts, Histogram
 from ..workflows.rendering import Renderer
-from ..scoring.options import PageOptions, SearchOptions
 from .interface import AnyEngine, OnEstimate
 from .local import Engine
 
@@ -39,11 +39,11 @@ __all__ = [
     "OnEstimate",
     "PageOptions",
     "Query",
-    "SearchOptions",
     "RankOptions",
     "Readout",
     "Renderer",
     "Search",
+    "SearchOptions",
     "StoppedError",
     "WeightRule",
     "default_host_bytes",

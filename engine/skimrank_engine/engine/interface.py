@@ -7,13 +7,13 @@ from ..base.page_ids import Id
 from ..documents.picks import Inline
 from ..documents.source import Document, Limits, Source
 from ..pairs.allowance import Allowance
+from ..scoring.options import PageOptions, SearchOptions
 from ..scoring.pipeline import Query
 from ..scoring.ranking import RankOptions
 from ..scoring.results import Page, Ranking
-from ..scoring.options import PageOptions, SearchOptions
-from ..store.hits import Listed
 from ..settings import Mode, Settings
 from ..store.counts import IndexCounts
+from ..store.hits import Listed
 from ..workflows.calibration.calibrator import Calibration
 from ..workflows.calibration.job import CalibrationOptions
 from ..workflows.indexing.indexer import Estimate
@@ -45,6 +45,9 @@ class AnyEngine(Protocol):
     ) -> Ranking: ...
 
     def page(self, id_: str, options: PageOptions) -> Page: ...
+
+    def page_labels(self, id_: str) -> list[str] | None:
+        """What a PDF calls its pages, as "iv" or "A-1"."""
 
     def index(self, documents: Documents, options: IndexOptions, on_estimate: OnEstimate = None) -> IndexCounts: ...
 

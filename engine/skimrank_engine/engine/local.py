@@ -1,21 +1,28 @@
 """The engine of one process, which may also be one shard of several."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
+from functools import lru_cache
 from typing import Self
 
 from ..base.hashing import digest
 from ..base.page_ids import Id
+from ..documents.labels import page_labels
 from ..documents.picks import Inline
 from ..documents.source import Document, Limits, Source
-from ..errors import SkimrankError
+from ..errors import SkimrankError, StoreError, UnknownIdError
 from ..pairs.allowance import Allowance, TooLargeError
+from ..scoring.options import PageOptions, SearchOptions
 from ..scoring.pipeline import Pipeline, Query, retried
 from ..scoring.ranking import RankOptions
 from ..scoring.readout import Readout
-from ..scoring.results import Result
+from ..scoring.results import Page, Ranking, Result
+from ..scoring.search import FirstStage, rerank, words_of
 from ..settings import Mode, Settings
 from ..store.counts import IndexCounts
+from ..store.hits import Listed
+from ..store.reading import source_of_id, stored_source
 from ..workflows.calibration.calibrator import Calibration
 from ..workflows.calibration.job import CalibrationOptions, calibrate
 from ..workflows.indexing.claims import Holdings
@@ -23,13 +30,7 @@ from ..workflows.indexing.indexer import Indexer
 from ..workflows.indexing.job import IndexJob, IndexOptions
 from ..workflows.indexing.surveying import Documents
 from ..workflows.monitoring import Activity, Facts, Tallies
-from ..scoring.options import PageOptions, SearchOptions
-from ..scoring.results import Page, Ranking
-from ..scoring.search import FirstStage, rerank, words_of
-from ..store.hits import Listed
-from ..store.reading import source_of_id
 from ..workflows.pages import read_page
-from ..errors import UnknownIdError
 from .interface import OnEstimate
 
 
@@ -39,6 +40,8 @@ class Engine(Pipeline):
         self.limits = limits
         self.facts = Facts(self.model.placement.dtype_name, self.model.profile.pair_tokens, self.batch_tokens)
         self.holdings: Holdings = self.store.catalogue
+        store = self.store
+        self._labels = lru_cache(256)(lambda key, name: page_labels(stored_source(store, key, name)))
         self._tallies = Tallies()
         self.scheduler.on_batch = self._tallies.add
 
@@ -50,6 +53,10 @@ class Engine(Pipeline):
 
     def page(self, id_: str, options: PageOptions) -> Page:
         return read_page(id_, self.source(id_), options, self.limits, UnknownIdError)
+
+    def page_labels(self, id_: str) -> list[str] | None:
+        (key,) = self.store.sources_of([id_])
+        return self._labels(key, repr(id_))
 
     def index(self, documents: Documents, options: IndexOptions, on_estimate: OnEstimate = None) -> IndexCounts:
         job = IndexJob(self.indexer(options), self.holdings, self.delete, self.limits, options, on_estimate)
@@ -99,7 +106,14 @@ class Engine(Pipeline):
         tiers = self.tiers
         hits = {tier: tiers.hits[tier] for tier in ("gpu", "host", "disk")}
         held = {"gpu": tiers.gpu.used, "host": tiers.host.used}
-        return [Activity(self.scheduler.jobs, hits, tiers.hits["miss"], held, self._tallies.read())]
+        disk = None
+        with suppress(StoreError):  # the other figures matter most when the store is in trouble
+            disk = self.store.disk_figures()
+        return [Activity(self.scheduler.jobs, hits, tiers.hits["miss"], held, self._tallies.read(), disk)]
+
+    def warm_up(self, mode: Mode, instruction: str | None) -> None:
+        super().warm_up(mode, instruction)
+        self.store.text.catch_up(self.settings.progress)
 
     def stopped(self) -> str | None:
         return self.scheduler.stopped

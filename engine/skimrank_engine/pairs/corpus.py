@@ -10,7 +10,7 @@ from ..documents.picks import Inline, read_picks
 from ..documents.plan import Plan, plan_document
 from ..documents.source import Document, Limits, Source, read_source
 from ..documents.workers import outcomes
-from ..errors import SkimrankError, SourceLostError, UnknownIdError, blame, named
+from ..errors import SkimrankError, UnknownIdError, blame, named
 from ..models.model import Model
 from ..store.reading import stored_source
 from ..store.store import Store, check_ids

@@ -7,6 +7,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 from ..runtime.scheduler import BatchRecord
+from ..store.hits import DiskFigures
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _TOKENS = tuple(4**power for power in range(2, 9))
@@ -47,6 +48,7 @@ class Activity:
     cache_misses: int
     cache_bytes: dict[str, int]  # by tier
     stages: dict[str, StageTally]
+    disk: DiskFigures | None  # None where the store has no folder, or cannot be read
 
 
 class Tallies:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from pathlib import Path
 from itertools import islice
+from pathlib import Path
 
 from PIL import Image, ImageOps
 
@@ -25,7 +25,7 @@ from ..store.store import Store, require_store
 _PIXELS_PER_POINT = 150 / 72
 _TEXT = PageFormat(cell=1, text_side=1200, min_pixels=0, max_pixels=0, font_size=16, line_spacing=1.3)
 _MARGIN = 40
-_MOST_LINES = 400
+_MOST_LINES = 300
 
 
 def read_page(

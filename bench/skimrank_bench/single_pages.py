@@ -1,0 +1,107 @@
+"""What it costs to rank single pages of long PDFs, against the same pages as documents of their own.
+
+python -m skimrank_bench.single_pages FOLDER prints a table, and keeps its stores in FOLDER for the next run. The
+model is tiny unless --model names another, so that the model's own time hides as little as it can.
+"""
+
+import io
+import random
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import pypdfium2 as pdfium
+import torch
+import typer
+from pypdfium2 import raw
+
+from skimrank import Reranker
+from skimrank_engine.api.values import Id
+from skimrank_engine.base.devices import Placement
+
+from .random_model import random_text
+from .speed.checkpoints import random_checkpoint
+
+_LISTS = 8  # each has another page of every file
+_ROUNDS = 3
+_PAGE_POINTS = 612, 792
+
+
+def _pdf(texts: Sequence[str]) -> bytes:
+    document = pdfium.PdfDocument.new()
+    for text in texts:
+        page = document.new_page(*_PAGE_POINTS)
+        line = raw.FPDFPageObj_NewTextObj(document, b"Helvetica", 24)
+        units = text.encode("utf-16-le") + b"\0\0"
+        raw.FPDFText_SetText(line, (raw.FPDF_WCHAR * (len(units) // 2)).from_buffer_copy(units))
+        raw.FPDFPageObj_Transform(line, 1, 0, 0, 1, 40, 700)
+        raw.FPDFPage_InsertObject(page, line)
+        page.gen_content()
+        page.close()
+    document.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+def _text(file: int, page: int) -> str:
+    return f"{file} {page} {random_text(6, random.Random(f'{file} {page}'))}"
+
+
+def _fill(load: Callable[..., Reranker], lists: list[list[tuple[int, int]]], pages: int) -> None:
+    """Pages past `max_length` are not encoded. Those that are ranked are encoded then, before any is timed."""
+    with load(max_length=256) as reranker:
+        stored = set(reranker.ids())
+        for file, _ in lists[0]:
+            if str(file) not in stored:
+                reranker.index({str(file): _pdf([_text(file, page) for page in range(1, pages + 1)])})
+        wanted = {f"{file}-{page}": _text(file, page) for own in lists for file, page in own}
+        reranker.index({id_: _pdf([text]) for id_, text in wanted.items() if id_ not in stored})
+
+
+def _timings(
+    reranker: Reranker, lists: Sequence[Sequence[Id]], clock: Callable[[], float]
+) -> Iterator[tuple[str, float]]:
+    reranker.warm_up()
+    reranker.rank("warm", ["a text"])
+    for number, ids in enumerate(lists):
+        for case in ("other pages, from disk" if number else "first use of each file", "pages in memory"):
+            started = clock()
+            reranker.rank(f"{case} {number}", ids=ids)
+            yield case, clock() - started
+
+
+def main(
+    folder: Path,
+    model: str | None = None,
+    files: int = 100,
+    pages: int = 1000,
+    max_pixels: int = 262_144,
+    cpu_time: bool = False,
+) -> None:
+    model = model or str(random_checkpoint("tiny", folder, Placement(torch.device("cpu"), torch.float32)))
+    store = folder / f"store-{files}-{pages}"
+    load = partial(Reranker, model, store=store, order="document-first", max_pixels=max_pixels, progress=False)
+    chosen = [random.Random(file).sample(range(1, pages + 1), _LISTS) for file in range(files)]
+    lists = [[(file, chosen[file][number]) for file in range(files)] for number in range(_LISTS)]
+    _fill(load, lists, pages)
+    kinds: dict[str, Sequence[Sequence[Id]]] = {
+        "documents": [[f"{file}-{page}" for file, page in own] for own in lists],
+        "pages": [[(str(file), page) for file, page in own] for own in lists],
+    }
+    seconds = defaultdict(list)
+    for turn in range(1 + _ROUNDS):
+        for kind, own in kinds.items():
+            with load() as reranker:
+                timings = list(_timings(reranker, own, time.process_time if cpu_time else time.perf_counter))
+            for case, value in timings if turn else ():  # the first round fills the store
+                seconds[case, kind].append(value)
+    print(f"| ms a query | {files} one-page documents | {files} pages of {pages:,}-page PDFs | ratio |")
+    for case in dict.fromkeys(case for case, _ in seconds):
+        alone, within = (1e3 * statistics.median(seconds[case, kind]) for kind in kinds)
+        print(f"| {case} | {alone:,.1f} | {within:,.1f} | {within / alone:.2f} |")
+
+
+if __name__ == "__main__":
+    typer.run(main)
