@@ -57,14 +57,19 @@ class DocumentFiles:
             with blame(path, OSError):
                 is_folder = path.is_dir()
                 inside = sorted(path.iterdir()) if is_folder else []
-            if corpus := [file for file in inside if file.stem.lower() == "corpus" and _is_table(file)]:
+            if corpus := [file for file in inside if tables.table_name(file) == "corpus"]:
                 yield from self._corpus_folder(corpus[0], inside)
             elif is_folder:
                 yield from self._files(path, _walk(path))
-            elif _is_table(path):
+            elif self._is_table(path):
                 yield from self._table(path)
             else:
                 yield self._file(path, Path(path.name))
+
+    def _is_table(self, path: Path) -> bool:
+        if tables.format_of(path) == ".xlsx" and tables.table_name(path) != "corpus":
+            return self._columns.fill(path)
+        return tables.format_of(path) is not None
 
     def _corpus_folder(self, table: Path, inside: list[Path]) -> Iterator[Located]:
         """In BEIR's layout, only the table holds documents. In any other folder, the files beside it do too."""
@@ -74,7 +79,7 @@ class DocumentFiles:
             with blame(located.where, ValueError):  # no path may hold a NUL
                 accounted_for.update(_place(Path(file)) for file in elements if isinstance(file, os.PathLike))
             yield located
-        beir = [path for path in inside if path.stem.lower() == "qrels" or _is_queries(path)]
+        beir = [path for path in inside if _is_beirs(path)]
         others = [
             path
             for path in _walk(table.parent)
@@ -131,12 +136,8 @@ def _is_document(path: Path) -> bool:
     return path.suffix.lower() in TEXT_SUFFIXES | BINARY_SUFFIXES or _is_folder(path)
 
 
-def _is_table(path: Path) -> bool:
-    return path.suffix.lower() in tables.SUFFIXES
-
-
-def _is_queries(path: Path) -> bool:
-    return path.stem.lower() == "queries" and _is_table(path)
+def _is_beirs(path: Path) -> bool:
+    return path.stem.lower() == "qrels" or tables.table_name(path) in ("queries", "qrels")
 
 
 def _place(path: Path) -> bytes:

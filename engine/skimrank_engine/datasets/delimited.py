@@ -1,8 +1,11 @@
-"""A text file as lines, or as the cells of CSV. Both stream."""
+"""A text file as lines, or as the cells of CSV. Both stream, from a `.gz` file too."""
 
 import csv
+import gzip
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from io import BufferedReader
 from itertools import islice
 from pathlib import Path
 
@@ -25,8 +28,11 @@ class TextFile:
         return printable(self.path)
 
     def lines(self) -> Iterator[str]:
-        with blame(self, OSError, SkimrankError), self.path.open("rb") as file, decoding(file, self.encoding) as text:
-            for line in text:
+        faults = OSError, EOFError, zlib.error, SkimrankError
+        with blame(self, *faults), self._open() as file, decoding(file, self.encoding) as text:
+            while line := text.readline(_LONGEST_CELL + 1):
+                if len(line) > _LONGEST_CELL:  # a small compressed file can hold a line that no memory would
+                    raise SkimrankError(f"a line is over the limit of {_LONGEST_CELL:,} characters")
                 yield line.lstrip("\ufeff")  # files that were joined with `cat` keep their marks
 
     def filled_lines(self) -> Iterator[tuple[str, str]]:
@@ -59,6 +65,9 @@ class TextFile:
         except _QuotingError:
             return False
         return True
+
+    def _open(self) -> BufferedReader:
+        return BufferedReader(gzip.open(self.path)) if self.path.suffix.lower() == ".gz" else self.path.open("rb")
 
 
 def split_line(line: str, delimiter: str) -> list[str]:

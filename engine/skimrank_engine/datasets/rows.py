@@ -8,6 +8,7 @@ from ..documents.source import BINARY_SUFFIXES, TEXT_SUFFIXES, Document, Element
 from ..documents.text import DEFAULT_ENCODING
 from ..errors import SkimrankError, listed
 from . import tables
+from .headers import Wanted, plain
 
 COLUMNS = {
     "id": ("_id", "doc_id", "document_id", "corpus_id", "docno", "pid", "passage_id"),
@@ -30,15 +31,25 @@ class DocumentColumns:
         if unknown := [field for field in chosen if field not in _CHOOSABLE]:
             raise SkimrankError(f"columns: {listed(unknown)} is not one of {', '.join(_CHOOSABLE)}")
         self._chosen = chosen
-        taken = {tables.plain(name) for name in chosen.values()}
+        taken = {plain(name) for name in chosen.values()}
         self._names: dict[str, Sequence[str]] = {
-            field: (chosen[field],) if field in chosen else [name for name in names if tables.plain(name) not in taken]
+            field: (chosen[field],) if field in chosen else [name for name in names if plain(name) not in taken]
             for field, names in COLUMNS.items()
         }
         if "text" in chosen:
             self._names["description"] = ()
         elif "file" in chosen:  # or a text column would stand in for the file
             self._names["text"] = ()
+
+    def fill(self, workbook: Path) -> bool:
+        """Whether a workbook is a table of documents. Any other is one document, whose sheets are its pages."""
+        if self._chosen:
+            return True
+        try:
+            fields = tables.lone_sheet_fields(workbook, Wanted(self._names, _CONTENT))
+        except SkimrankError:
+            return False  # reading it as a document reports whatever matters there
+        return bool(fields & {"id", "text"})
 
     def rows(self, path: Path, encoding: str) -> Iterator[tables.Row]:
         positional = () if self._chosen else ("id", "text")
@@ -57,13 +68,13 @@ def _refuse_doubt(row: tables.Row, is_first: bool) -> None:
     """Where the column that would be read is likely not the one that holds the text."""
     fields = row.fields
     column = row.names.get("text", "text")
-    if is_first and tables.plain(column) != "text":
+    if is_first and plain(column) != "text":
         if _is_file_name(text := row.text("text")):
             raise SkimrankError(
                 f"{row.where}: the column {column!r} holds a file's name, {text!r}; "
                 f"among {listed(row.columns)}, {_CHOOSE}"
             )
-        if tables.plain(column) == "document" and "description" in fields:
+        if plain(column) == "document" and "description" in fields:
             raise SkimrankError(f"{row.where}: {column!r} or {row.names['description']!r} could be the text; {_CHOOSE}")
     if not fields.keys() & {"text", "description"} and not fields.get("image") and not fields.get("file"):
         unread = [name for name, value in row.others.items() if isinstance(value, str) and value.strip()]

@@ -1,4 +1,4 @@
-"""Rows of JSON Lines, CSV, TSV and Parquet files, with their columns found by name."""
+"""Rows of JSON Lines, CSV, TSV, Excel and Parquet files, with their columns found by name."""
 
 import json
 import math
@@ -6,17 +6,16 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from ..documents.text import DEFAULT_ENCODING, well_formed
 from ..errors import SkimrankError, blame, listed, printable
 from .delimited import TextFile, split_line
+from .headers import HEADER_WITHIN, Columns, Header, Splits, Wanted
+from .workbooks import Worksheet, visible_sheets
 
-# From a field to the column names that can hold it, best first.
-Columns: TypeAlias = Mapping[str, Sequence[str]]
-
-SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
-_HEADER_WITHIN = 20  # lines
+_TEXT_FORMATS = (".jsonl", ".ndjson", ".csv", ".tsv")
+_FORMATS = (*_TEXT_FORMATS, ".parquet", ".xlsx")
 
 
 class Row(NamedTuple):
@@ -46,6 +45,21 @@ class Row(NamedTuple):
         return value
 
 
+def format_of(path: Path) -> str | None:
+    """A table's suffix, under any `.gz`. Other files have none."""
+    suffix = path.suffix.lower()
+    if suffix == ".gz":
+        inner = Path(path.stem).suffix.lower()
+        return inner if inner in _TEXT_FORMATS else None
+    return suffix if suffix in _FORMATS else None
+
+
+def table_name(path: Path) -> str | None:
+    """In lower case and without suffixes: `corpus` for `Corpus.jsonl.gz`. Other files have none."""
+    suffix = format_of(path)
+    return path.name.lower().removesuffix(".gz").removesuffix(suffix) if suffix else None
+
+
 def read_table(
     path: Path,
     columns: Columns,
@@ -55,35 +69,28 @@ def read_table(
     advice: str = "",
 ) -> Iterator[Row]:
     """A table must have a column for one of the `needed` fields, unless it is a TSV of just the `positional` ones."""
-    suffix = path.suffix.lower()
+    suffix = format_of(path)
     file = TextFile(path, encoding)
-    wanted = _Wanted(columns, needed, positional if suffix == ".tsv" else (), advice)
+    wanted = Wanted(columns, needed, advice)
     if suffix in (".csv", ".tsv"):
-        yield from _delimited_rows(file, wanted)
+        yield from _delimited_rows(file, wanted, positional)
+        return
+    if suffix == ".xlsx":
+        yield from _workbook_rows(path, wanted)
         return
     for where, record in _parquet_records(path) if suffix == ".parquet" else _json_records(file):
-        names = _match(list(record), columns, where)
+        names = wanted.match(list(record), where)
         if not names.keys() & needed:
             raise wanted.not_among(list(record), where)
         yield _row(where, record, names)
 
 
-def plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()
-
-
-class _Wanted(NamedTuple):
-    columns: Columns
-    needed: Sequence[str]
-    positional: Sequence[str]
-    advice: str
-
-    def not_among(self, names: Sequence[str], where: object) -> SkimrankError:
-        options = ", ".join(name for field in self.needed for name in self.columns[field])
-        found = f"it has {listed([name[:40] for name in names])}" if names else ""
-        return SkimrankError(
-            "; ".join(filter(None, [f"{where}: no column is named one of {options}", found, self.advice]))
-        )
+def lone_sheet_fields(path: Path, wanted: Wanted) -> set[str]:
+    """Those that a workbook's header names. There are none unless just one of its sheets is filled."""
+    with visible_sheets(path) as sheets:
+        filled = [sheet for sheet in sheets if any(cells for _, cells in sheet.cells())]
+        header = wanted.header(_first_rows(filled[0]), path) if len(filled) == 1 else None
+        return set(wanted.match(header.names, path)) if header else set()
 
 
 def _row(where: str, record: Mapping[str, Any], names: Mapping[str, str]) -> Row:
@@ -91,17 +98,10 @@ def _row(where: str, record: Mapping[str, Any], names: Mapping[str, str]) -> Row
     return Row(where, {field: record.get(name) for field, name in names.items()}, names, others)
 
 
-def _match(names: Sequence[str], columns: Columns, where: str) -> dict[str, str]:
-    """Letter case, spaces and punctuation in a column's name do not matter, unless two columns then clash."""
-    plain_names = [plain(name) for name in names]
-    found = {}
-    for field, options in columns.items():
-        if option := next((option for option in options if plain(option) in plain_names), None):
-            clashing = [name for name, other in zip(names, plain_names, strict=True) if other == plain(option)]
-            if len(clashing) > 1 and clashing.count(option) != 1:
-                raise SkimrankError(f"{where}: more than one column could be the {field}: {listed(clashing)}")
-            found[field] = option if option in clashing else clashing[0]
-    return found
+def _is_data(cells: Sequence[str], header: Header) -> bool:
+    """Files that were joined repeat their header."""
+    stripped = [cell.strip() for cell in cells]
+    return any(stripped) and stripped != header.names
 
 
 def _json_records(file: TextFile) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -124,52 +124,61 @@ def _parquet_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
                 yield f"{printable(path)}, row {number}", record
 
 
-def _delimited_rows(file: TextFile, wanted: _Wanted) -> Iterator[Row]:
-    skip, delimiter, header = _find_header(file, wanted)
-    names = _match(header, wanted.columns, str(file))
+def _workbook_rows(path: Path, wanted: Wanted) -> Iterator[Row]:
+    with visible_sheets(path) as sheets:
+        starts = [_first_rows(sheet) for sheet in sheets]
+        headers = [wanted.header(rows, sheet.where) for sheet, rows in zip(sheets, starts, strict=True)]
+        found = [(sheet, header) for sheet, header in zip(sheets, headers, strict=True) if header]
+        if not found:
+            raise wanted.no_header([row for rows in starts for row in rows], printable(path))
+        if len(found) > 1:
+            titles = listed([sheet.name for sheet, _ in found])
+            raise SkimrankError(f"{printable(path)}: the sheets {titles} could each be the table; hide all but one")
+        ((sheet, header),) = found
+        names = wanted.match(header.names, sheet.where)
+        for where, cells in islice(sheet.cells(), header.rows, None):
+            if _is_data(cells, header):
+                padded = cells + [""] * (len(header.names) - len(cells))
+                yield _row(where, dict(zip(header.names, padded, strict=False)), names)
+
+
+def _first_rows(sheet: Worksheet) -> list[Splits]:
+    return [{"": [cell.strip() for cell in cells]} for _, cells in islice(sheet.cells(), HEADER_WITHIN)]
+
+
+def _delimited_rows(file: TextFile, wanted: Wanted, positional: Sequence[str]) -> Iterator[Row]:
+    skip, delimiter, columns = header = _find_header(file, wanted, positional)
+    names = wanted.match(columns, file)
     quoted = delimiter != "\t" or file.uses_quotes(skip)
     for where, cells in file.cells(skip, delimiter, quoted):
-        if not "".join(cells).strip() or [cell.strip() for cell in cells] == header:
+        if not _is_data(cells, header):
             continue
-        if "".join(cells[len(header) :]).strip():
+        if "".join(cells[len(columns) :]).strip():
             raise SkimrankError(
-                f"{where}: {len(cells)} fields for {len(header)} columns; quote text that holds {delimiter!r}"
+                f"{where}: {len(cells)} fields for {len(columns)} columns; quote text that holds {delimiter!r}"
             )
         if delimiter == "\t" and any(re.search(r"\n.*\t", cell) for cell in cells):
             raise SkimrankError(
                 f"{where}: a quotation mark opens a field that runs over other rows; double or remove it"
             )
-        record = dict(zip(header, cells, strict=False))
+        record = dict(zip(columns, cells, strict=False))
         if not any(names.get(field) in record for field in wanted.needed):
-            raise SkimrankError(f"{where}: only {len(cells)} of {len(header)} fields")
+            raise SkimrankError(f"{where}: only {len(cells)} of {len(columns)} fields")
         yield _row(where, record, names)
 
 
-def _find_header(file: TextFile, wanted: _Wanted) -> tuple[int, str, list[str]]:
-    """Lines before the rows, the delimiter and the names. Spreadsheets put titles above and use any of these."""
-    columns, needed, positional, _ = wanted
-    lines = list(islice(file.lines(), _HEADER_WITHIN))
-    delimiters = "\t,;|" if file.path.suffix.lower() == ".tsv" else ",;\t|"
-
-    def as_header(line: str) -> tuple[str, list[str], dict[str, str]]:
-        splits = {delimiter: split_line(line, delimiter) for delimiter in delimiters}
-        readings = [(delimiter, names, _match(names, columns, str(file))) for delimiter, names in splits.items()]
-        return max(readings, key=lambda reading: len(reading[2]))
-
-    for number, line in enumerate(lines, 1):
-        delimiter, header, found = as_header(line)
-        # A title such as "Summary" may be a column's name too.
-        is_lone_name = found and sum(map(bool, header)) == 1
-        if is_lone_name and any(len(as_header(later)[2]) > 1 for later in lines[number:][:3]):
-            continue
-        # Under a header with unknown names, a row may hold the word "text". A title is narrower than the header.
-        above = [sum(map(bool, map(str.strip, earlier.split(delimiter)))) for earlier in lines[: number - 1]]
-        if found.keys() & needed and (len(found) > 1 or max(above, default=0) < max(len(header), 2)):
-            return number, delimiter, header
-        # MS MARCO's files have no header. A digit in the first field tells them from a header with unknown names.
-        cells = line.strip().split("\t")
-        is_first_line = not "".join(lines[: number - 1]).strip()
-        if is_first_line and len(cells) == len(positional) and re.search(r"\d", cells[0]):
-            return 0, "\t", [columns[field][0] for field in positional]
-    first = next((line for line in lines if line.strip()), "")
-    raise wanted.not_among(max((split_line(first, delimiter) for delimiter in delimiters), key=len), file)
+def _find_header(file: TextFile, wanted: Wanted, positional: Sequence[str]) -> Header:
+    """Spreadsheets use any of these delimiters, whatever the suffix."""
+    lines = list(islice(file.lines(), HEADER_WITHIN))
+    is_tsv = format_of(file.path) == ".tsv"
+    delimiters = "\t,;|" if is_tsv else ",;\t|"
+    rows = [{delimiter: split_line(line, delimiter) for delimiter in delimiters} for line in lines]
+    # MS MARCO's files have no header. A digit in the first field tells them from a header with unknown names.
+    first = next((number for number, line in enumerate(lines) if line.strip()), None)
+    if is_tsv and first is not None and not wanted.header(rows[: first + 1], file):
+        cells = lines[first].strip().split("\t")
+        if len(cells) == len(positional) and re.search(r"\d", cells[0]):
+            return Header(0, "\t", [wanted.columns[field][0] for field in positional])
+    if not (header := wanted.header(rows, file)):
+        raise wanted.no_header(rows, file)
+    return header
