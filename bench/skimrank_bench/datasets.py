@@ -1,26 +1,30 @@
-"""Judged collections in BEIR's and ViDoRe's layouts, from a folder or the Hugging Face Hub."""
+"""Judged collections in the layouts of BEIR, MTEB and ViDoRe, read as their own loaders read them."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from skimrank_engine.datasets import tables
-from skimrank_engine.datasets.bm25 import bm25_run
-from skimrank_engine.datasets.queries import read_queries
+from skimrank_engine.base.hashing import digest
+from skimrank_engine.base.page_ids import split_page
+from skimrank_engine.datasets import queries, tables, trec
+from skimrank_engine.datasets.bm25 import bm25_among, bm25_run
 from skimrank_engine.datasets.rows import COLUMNS, row_document
-from skimrank_engine.datasets.trec import read_qrels
 from skimrank_engine.documents.source import Document
 from skimrank_engine.errors import SkimrankError, listed
-from skimrank_engine.models.hub_client import answers, explained
+
+from .layouts import Repository
 
 # In ViDoRe, a page's `doc_id` is the file that it came from, and its `markdown` is for text retrievers.
 _COLUMNS = COLUMNS | {
-    "id": ("corpus_id", "image_filename", *COLUMNS["id"]),
-    "transcript": ("markdown",),
+    "id": ("corpus_id", "_id", "image_filename", *COLUMNS["id"]),
+    "transcript": ("markdown", "text_description"),
     "query": ("query",),
 }
+_SINGLE_TABLE_COLUMNS = _COLUMNS | {"id": ("image_filename", *_COLUMNS["id"])}
+_QUERY_COLUMNS = queries.COLUMNS | {name: (name,) for name in ("instruction", "language", "image")}
+_LIST_COLUMNS = {"query": trec.COLUMNS["query"], "documents": ("corpus_ids",)}
+_INSTRUCTION_COLUMNS = {"query": (*trec.COLUMNS["query"], "_id"), "instruction": ("instruction",)}
 
 
 class Item(NamedTuple):
@@ -29,35 +33,43 @@ class Item(NamedTuple):
     text: str  # for BM25 and text rerankers; a page may have none
 
 
+def owner_of(id_: str, documents: Collection[str]) -> str:
+    """The document that a candidate is, or is a page of."""
+    page = None if id_ in documents else split_page(id_)
+    return page[0] if page else id_
+
+
 class Dataset:
-    """`queries` holds only the judged ones, in their file's order. The corpus is read afresh on each pass."""
+    """`queries` holds only the judged ones, in their file's order. The corpus is read afresh on each pass.
+
+    `subset` is a language or another part: one with tables of its own, or a value of the queries' `language`.
+    """
 
     def __init__(
         self,
         name: str,
-        split: str = "test",
+        split: str | None = None,
         subset: str | None = None,
         qrels: Path | None = None,
         encoding: str = "utf-8",
     ) -> None:
+        self.name = Path(name).resolve().name + (f"-{subset}" if subset else "")
+        self.languages: list[str] = []  # of the queries, where they say
+        self.top_ranked: dict[str, list[str]] = {}  # each query's candidates, where the collection gives them
+        self._repository = Repository(name)
+        self._split = split
         self._encoding = encoding
-        self._folder, self._split, self._subset = _folder(name, subset), split, subset
-        self.name = Path(name).resolve().name
-        self._corpus = self._tables("corpus")
         self._most_documents: int | None = None
-        self.qrels: dict[str, dict[str, float]] = {}
-        queries: dict[str, str] = {}
+        has_own_tables = subset and self._repository.table([f"{subset}-queries"], split)
+        self._prefix = f"{subset}-" if has_own_tables else ""
+        self._columns = _COLUMNS
+        self._corpus = self._table("corpus") or self._repository.table(["corpus"], split)
         if self._corpus:
-            for path in self._required("queries"):
-                queries |= read_queries(path, encoding=encoding)
-            for path in [qrels] if qrels else self._required("qrels"):
-                for query, grades in read_qrels(path, encoding=encoding).items():
-                    self.qrels.setdefault(query, {}).update(grades)
+            self.qrels = self._read_qrels([qrels] if qrels else self._qrels_table())
+            self.queries = self._read_queries(None if has_own_tables else subset)
+            self.top_ranked = self._read_lists()
         else:
-            self._corpus = self._tables("data") or self._required("corpus")
-            queries = self._read_questions()
-            self.qrels = read_qrels(qrels, encoding=encoding) if qrels else self.qrels
-        self.queries = {id_: text for id_, text in queries.items() if id_ in self.qrels}
+            self._read_single_table(subset, qrels)
         if not self.queries:
             raise SkimrankError(f"{name}: no query has a judgement; the ids of the queries and the qrels differ")
 
@@ -65,30 +77,50 @@ class Dataset:
         """Leaves only the queries that one of these documents is relevant to."""
         self._most_documents = documents
         ids = {item.id for item in self}
-        self.qrels = {query: {id_: own[id_] for id_ in own.keys() & ids} for query, own in self.qrels.items()}
+        for query, grades in self.qrels.items():
+            self.qrels[query] = {id_: grade for id_, grade in grades.items() if owner_of(id_, ids) in ids}
         self.queries = {id_: text for id_, text in self.queries.items() if max(self.qrels[id_].values(), default=0) > 0}
 
     def __iter__(self) -> Iterator[Item]:
         return islice(self._items(), self._most_documents)
 
     def items(self, ids: Collection[str]) -> dict[str, Item]:
-        wanted = set(ids)
+        """For one page of a document, as in `deck.pdf#page=3`, the item is the document's."""
+        wanted = {*ids, *(owner_of(id_, ()) for id_ in ids)}
         found = {item.id: item for item in self if item.id in wanted}
-        if missing := sorted(wanted - found.keys()):
-            raise SkimrankError(f"{self.name}: the corpus lacks the candidates {listed(missing)}")
-        return found
+        owners = {id_: owner_of(id_, found) for id_ in sorted(ids)}
+        self._check_has(set(owners.values()), found)
+        return {id_: found[owner] for id_, owner in owners.items()}
 
     def bm25(
-        self, queries: Mapping[str, str], depth: int, k1: float = 1.5, b: float = 0.75
+        self, queries: Mapping[str, str], depth: int | None, k1: float = 1.5, b: float = 0.75
     ) -> dict[str, dict[str, float]]:
+        """Among a query's `top_ranked` where there are such, and then `depth` may be None for all of them."""
         texts = {item.id: item.text for item in self}
-        if any(texts.values()):
-            return bm25_run(texts, queries, depth, k1, b)
-        if len(texts) > depth:
+        if self.top_ranked:
+            lists = {query: self._shuffled_list(query, texts) for query in queries}
+            run = bm25_among(texts, queries, lists, k1, b)
+        elif any(texts.values()):
+            return bm25_run(texts, queries, depth or len(texts), k1, b)
+        else:
+            run = dict.fromkeys(queries, dict.fromkeys(texts, 0.0))
+        most = max(map(len, run.values()), default=0)
+        if most > (depth or most) and not any(texts.values()):
             raise SkimrankError(
-                f"{self.name}: its pages have no text for BM25; give a first-stage run, or rank all {len(texts)} pages"
+                f"{self.name}: its pages have no text for BM25; give a first-stage run, or rank all {most} pages"
             )
-        return {query: dict.fromkeys(texts, 0.0) for query in queries}
+        return {query: dict(islice(scores.items(), depth)) for query, scores in run.items()}
+
+    def _shuffled_list(self, query: str, corpus: Collection[str]) -> list[str]:
+        """A list may start with its relevant documents, so its order must not break ties."""
+        ids = self.top_ranked.get(query, [])
+        if not self._most_documents:
+            self._check_has(ids, corpus)
+        return sorted((id_ for id_ in ids if id_ in corpus), key=lambda id_: digest(query, id_))
+
+    def _check_has(self, ids: Collection[str], corpus: Collection[str]) -> None:
+        if missing := sorted(id_ for id_ in ids if id_ not in corpus):
+            raise SkimrankError(f"{self.name}: the corpus lacks the candidates {listed(missing)}")
 
     def _items(self) -> Iterator[Item]:
         seen = set()
@@ -105,39 +137,74 @@ class Dataset:
 
     def _rows(self) -> Iterator[tuple[tables.Row, Path]]:
         for path in self._corpus:
-            for row in tables.read_table(path, _COLUMNS, ("text", "image", "file"), ("id", "text"), self._encoding):
+            for row in tables.read_table(
+                path, self._columns, ("text", "image", "file"), ("id", "text"), self._encoding
+            ):
                 yield row, path.parent
 
-    def _read_questions(self) -> dict[str, str]:
-        """ViDoRe's first layout is one table: a page, and a question that it answers or none."""
-        ids: dict[str, str] = {}
-        for row, _ in self._rows():
-            if (query := row.text("query")) not in ("", "None"):
-                self.qrels.setdefault(ids.setdefault(query, str(len(ids))), {})[row.required("id")] = 1
-        return {id_: query for query, id_ in ids.items()}
+    def _read_single_table(self, subset: str | None, qrels: Path | None) -> None:
+        """ViDoRe's first layout: a page, and a question that it answers or none. A question's last page holds."""
+        self._columns = _SINGLE_TABLE_COLUMNS
+        self._corpus = [] if subset else self._repository.table(["default"], self._split, strict=True)
+        if not self._corpus:
+            raise self._lacks("corpus", subset)
+        pages = {row.text("query"): row.required("id") for row, _ in self._rows()}
+        asked = {str(number): query for number, query in enumerate(q for q in pages if q not in ("", "None"))}
+        self.qrels = self._read_qrels([qrels]) if qrels else {id_: {pages[query]: 1} for id_, query in asked.items()}
+        self.queries = {id_: query for id_, query in asked.items() if id_ in self.qrels}
 
-    def _tables(self, part: str) -> list[Path]:
-        """`part.jsonl`, or the shards of this split in the folder `part`."""
-        part = f"{self._subset}-{part}" if self._subset else part
-        whole = [path for path in sorted(self._folder.glob(f"{part}.*")) if path.suffix in tables.SUFFIXES]
-        shards = [path for path in sorted(self._folder.glob(f"{part}/*")) if path.suffix in tables.SUFFIXES]
-        named = [path for path in shards if re.split(r"[-.]", path.name)[0] in (self._split, part)]
-        return whole[:1] or [path for path in named if path.suffix == named[0].suffix]
+    def _read_qrels(self, paths: list[Path]) -> dict[str, dict[str, float]]:
+        qrels: dict[str, dict[str, float]] = {}
+        for path in paths:
+            for query, grades in trec.read_qrels(path, encoding=self._encoding).items():
+                qrels.setdefault(query, {}).update(grades)
+        return qrels
 
-    def _required(self, part: str) -> list[Path]:
-        if not (paths := self._tables(part)):
-            raise SkimrankError(f"{self._folder}: has no {part} table for the split {self._split!r}")
+    def _read_queries(self, language: str | None) -> dict[str, str]:
+        if not (paths := self._table("queries", "query")):
+            raise self._lacks("queries", language)
+        shards = (queries.query_rows(path, _QUERY_COLUMNS, self._encoding) for path in paths)
+        rows = {id_: row for shard in shards for id_, row in shard.items() if id_ in self.qrels}
+        self.languages = sorted({row.text("language") for row in rows.values()} - {""})
+        if language:
+            rows = {id_: row for id_, row in rows.items() if row.text("language").lower() == language.lower()}
+            if not rows:
+                raise self._lacks("queries", language)
+            self.languages = [language]
+        apart = {row.required("query"): row for row in self._optional_rows("instruction", _INSTRUCTION_COLUMNS)}
+        return {id_: _query_text(row, apart.get(id_, row).text("instruction")) for id_, row in rows.items()}
+
+    def _read_lists(self) -> dict[str, list[str]]:
+        lists = {}
+        for row in self._optional_rows("top_ranked", _LIST_COLUMNS):
+            if not isinstance(ids := row.fields.get("documents"), list):
+                raise SkimrankError(f"{row.where}: corpus-ids must be a list")
+            lists[row.required("query")] = list(dict.fromkeys(str(id_).strip() for id_ in ids))
+        return lists
+
+    def _optional_rows(self, name: str, columns: Mapping[str, tuple[str, ...]]) -> Iterator[tables.Row]:
+        for path in self._table(name):
+            yield from tables.read_table(path, columns, ("query",), encoding=self._encoding)
+
+    def _qrels_table(self) -> list[Path]:
+        """Only the judgements say which queries a split has, so no other split stands in for a named one."""
+        paths = self._table("qrels", "default", strict=True) or self._repository.judgements_beside(self._split)
+        if not paths:
+            raise self._lacks("qrels", None)
         return paths
 
+    def _table(self, *names: str, strict: bool = False) -> list[Path]:
+        return self._repository.table([self._prefix + name for name in names], self._split, strict)
 
-def _folder(name: str, subset: str | None) -> Path:
-    if (folder := Path(name).expanduser()).is_dir():
-        return folder
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
-        raise SkimrankError(f"{name}: no such folder")
-    from huggingface_hub import snapshot_download
+    def _lacks(self, table: str, subset: str | None) -> SkimrankError:
+        lack = f"no subset {subset!r}" if subset else f"no {self._prefix}{table} table"
+        subsets = [] if self._prefix else self.languages or self._repository.subsets()
+        advice = f"; --subset takes {listed(subsets, 50)}" if subsets else ""
+        return SkimrankError(f"{self._repository.name}: has {lack}{advice}")
 
-    patterns = subset and f"{subset}-*"
-    with explained(name):
-        offline = not answers(name, "dataset")
-        return Path(snapshot_download(name, repo_type="dataset", allow_patterns=patterns, local_files_only=offline))
+
+def _query_text(row: tables.Row, instruction: str) -> str:
+    """MTEB puts the instruction after the query, for every system."""
+    if row.fields.get("image"):
+        raise SkimrankError(f"{row.where}: the query has an image, and only text queries are evaluated")
+    return f"{row.required('text')} {instruction}".strip()

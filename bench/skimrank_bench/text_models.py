@@ -2,10 +2,12 @@
 
 from typing import Any, NamedTuple
 
+USUAL_TOKENS = 350  # of a BEIR pair, for a model that RenderRank gives no figure for
+
 
 class TextModel(NamedTuple):
     hub_name: str
-    tokens: int  # a BEIR pair's mean: RenderRank's figure for this model or one with its tokenizer, else 350
+    tokens: int  # a BEIR pair's mean: RenderRank's figure for this model or one with its tokenizer
     config: dict[str, Any] | None = None  # its true shape, where that is known
 
 
@@ -30,11 +32,11 @@ TEXT_MODELS = {
         ),
         TextModel(
             "Alibaba-NLP/gte-reranker-modernbert-base",
-            350,
+            USUAL_TOKENS,
             _config("modernbert", 22, 768, 12, 1152, 50_368, local_attention=128),
         ),
         TextModel("nlpai-lab/LAMAR-600m", 409),
         TextModel("zeroentropy/zerank-2", 381),
-        TextModel("cross-encoder/ms-marco-MiniLM-L6-v2", 350, _config("bert", 6, 384, 12, 1536, 30_522)),
+        TextModel("cross-encoder/ms-marco-MiniLM-L6-v2", USUAL_TOKENS, _config("bert", 6, 384, 12, 1536, 30_522)),
     )
 }

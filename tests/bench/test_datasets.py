@@ -55,7 +55,7 @@ def test_vidores_single_table(tmp_path):
     dataset = Dataset(str(tmp_path))
     assert [item.document for item in dataset] == PAGES
     judged = {text: list(dataset.qrels[id_]) for id_, text in dataset.queries.items()}
-    assert judged == {"owls": ["a b.png", "c.png"], "ferry": ["a b.png"]}
+    assert judged == {"owls": ["c.png"], "ferry": ["a b.png"]}  # the last, as vidore-benchmark's evaluator has it
 
 
 def test_pages_are_evaluated_by_hub_name(cli, qwen, tmp_path, monkeypatch):

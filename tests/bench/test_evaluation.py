@@ -154,16 +154,14 @@ def test_the_long_preset_crosses_its_lengths_with_what_is_varied():
     assert tested == [(length, size) for length in (2048, 4096, 8192) for size in (None, 10)]
 
 
-def test_a_cross_encoder_is_scored_by_its_logits(run, qwen, collection, tmp_path):
+def test_a_cross_encoder_is_scored_by_its_logits(run, bert, collection):
     import torch
-    from transformers import AutoTokenizer, BertConfig, BertForSequenceClassification
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16, "vocab_size": 1024}
-    model = BertForSequenceClassification(BertConfig(num_hidden_layers=1, num_labels=1, initializer_range=0.5, **sizes))
-    tokenizer, folder, dataset = AutoTokenizer.from_pretrained(qwen), tmp_path / "bert", Dataset(str(collection))
-    for part in (model.eval(), tokenizer):
-        part.save_pretrained(folder)
-    scores = read_run(run(modes=[], cross_encoders=[str(folder)]).standings[1].run_file)["q0"]
+    model = AutoModelForSequenceClassification.from_pretrained(bert)
+    tokenizer = AutoTokenizer.from_pretrained(bert)
+    dataset = Dataset(str(collection))
+    scores = read_run(run(modes=[], cross_encoders=[bert]).standings[1].run_file)["q0"]
     with torch.no_grad():
         for id_, item in dataset.items(scores).items():
             expected = model(**tokenizer(dataset.queries["q0"], item.text, return_tensors="pt")).logits.item()

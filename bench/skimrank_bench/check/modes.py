@@ -13,7 +13,8 @@ from skimrank_engine.settings import Mode
 from skimrank_kernels.language import HAS_TRITON
 
 from ..local import Reranker
-from ..speed.ours import TIER_BUDGETS, drop_prefixes, stray_reads
+from ..speed.forward import drop_prefixes
+from ..speed.ours import TIER_BUDGETS, stray_reads
 from ..speed.systems import Products
 from .bounds import Scored, judge
 from .expected import Logits, Variant, transformers_logits

@@ -16,7 +16,9 @@ from skimrank_engine.datasets.trec import Run
 from skimrank_engine.errors import blame
 from skimrank_engine.settings import Settings
 
+from ..cross_encoders import check_peer
 from ..machine import describe_machine
+from ..speed.rows import Row
 from .cross_encoder import cross_encode
 from .journal import Journal, Outcome
 from .protocol import Protocol
@@ -33,6 +35,7 @@ class Standing:
     wall_pps: float | None  # with the documents already encoded
     note: str | None
     run_file: str
+    cost: Row | None  # with `table`
 
 
 @dataclass
@@ -43,6 +46,7 @@ class Evaluation:
     queries: int
     calibration_queries: int
     unretrieved_queries: int
+    languages: list[str]  # of the queries, where they say
     candidates: int
     machine: dict[str, Any]
     standings: list[Standing]  # the first stage, the baseline, then the others
@@ -76,7 +80,9 @@ class _Table:
         self._values.append(own)
         speed = sum(map(len, outcome.run.values())) / outcome.seconds if outcome.seconds else None
         mean = interval(list(own.values()))
-        self.standings.append(Standing(outcome.system, mean, over[0], over[1], speed, outcome.note, str(run_file)))
+        self.standings.append(
+            Standing(outcome.system, mean, over[0], over[1], speed, outcome.note, str(run_file), outcome.cost)
+        )
 
 
 def file_stem(name: str) -> str:
@@ -87,6 +93,8 @@ def evaluate(name: str, protocol: Protocol, settings: Settings, output: Path) ->
     """Writes to the collection's own folder in `output`. Unless `settings` name a store, one is kept there too."""
     protocol.variants(settings)  # a bad setting is refused before the collection is read
     placement = choose_placement(settings.device, settings.dtype)
+    for peer in protocol.cross_encoders:  # and so is a mistyped peer, which would come last
+        check_peer(peer)
     task = load_task(name, protocol)
     folder = output / task.name
     tables = {measure: _Table(task, measure) for measure in protocol.preset.measures}
@@ -103,6 +111,7 @@ def evaluate(name: str, protocol: Protocol, settings: Settings, output: Path) ->
         len(task.tested),
         len(task.held_out),
         task.unretrieved,
+        task.languages,
         max(map(len, task.first_stage.values())),
         describe_machine(placement),
         first.standings,
@@ -117,17 +126,16 @@ def evaluate(name: str, protocol: Protocol, settings: Settings, output: Path) ->
 def outcomes(task: Task, protocol: Protocol, settings: Settings, output: Path) -> Iterator[Outcome]:
     """The first stage's, then each system's."""
     variants = protocol.variants(replace(settings, store=settings.store or output / "store"))
-    placement = choose_placement(settings.device, settings.dtype)
     with blame(folder := output / task.name, OSError):
         folder.mkdir(parents=True, exist_ok=True)
     has_text = any(item.text for item in task.items.values())
     first_stage = "first stage" if protocol.run else "BM25" if has_text else "corpus order"
     yield Outcome(first_stage, {query: dict(task.first_stage[query]) for query in task.tested})
     with closing(Journal(folder / "scores.sqlite")) as journal:
-        for variant, settings in variants.items() if protocol.modes else ():
-            yield from rerank(task, protocol, variant, settings, journal, folder)
-        for name in protocol.cross_encoders:
-            yield cross_encode(task, name, placement, journal)
+        for variant, own in variants.items() if protocol.modes else ():
+            yield from rerank(task, protocol, variant, own, journal, folder)
+        for name in dict.fromkeys(protocol.cross_encoders):
+            yield from cross_encode(task, protocol, name, settings, journal)
 
 
 def write_run(run: Run, path: Path) -> None:

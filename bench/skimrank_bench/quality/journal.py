@@ -11,6 +11,7 @@ from skimrank_engine.base.hashing import digest
 from skimrank_engine.base.streams import progress_bar
 from skimrank_engine.errors import SkimrankError, blame
 
+from ..speed.rows import Row
 from .task import Task
 
 
@@ -21,6 +22,7 @@ class Outcome(NamedTuple):
     run: dict[str, dict[str, float]]  # in the first stage's order, which therefore breaks ties
     seconds: float | None = None
     note: str | None = None
+    cost: Row | None = None
 
 
 class Journal:

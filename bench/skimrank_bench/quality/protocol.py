@@ -30,7 +30,7 @@ PRESETS = {
 class Protocol:
     preset_name: PresetName | None = None
     measures: Sequence[str] = ()
-    split: str = "test"
+    split: str | None = None
     subset: str | None = None
     qrels: Path | None = None
     run: Path | None = None
@@ -44,6 +44,9 @@ class Protocol:
     modes: Sequence[Mode] = ("exact",)
     vary: Sequence[tuple[str, Any]] = ()  # each is one setting changed
     cross_encoders: Sequence[str] = ()
+    batch_sizes: Sequence[int] = ()  # that cross encoders try; with none, each one's best is searched for
+    table: bool = False  # each system is also timed
+    timed_queries: int | None = None
     fusion: bool = False
     fusion_weight: float | None = None
     rescore: int = DEFAULT_RESCORE
@@ -52,8 +55,9 @@ class Protocol:
     calibration: Mapping[str, Any] = field(default_factory=dict)  # arguments of `Reranker.calibrate`
 
     def __post_init__(self) -> None:
-        for name in ("candidates", "queries", "documents", "rescore"):
+        for name in ("candidates", "queries", "documents", "rescore", "timed_queries"):
             check_range(name, getattr(self, name), 1)
+        check_range("batch_size", min(self.batch_sizes, default=None), 1)
         for name in ("b", "fusion_weight"):
             check_range(name, getattr(self, name), 0, 1)
         for name in ("k1", "calibration_queries"):
@@ -74,13 +78,18 @@ class Protocol:
         """By what each adds to a system's name."""
         if self.calibration_queries and settings.readout:
             raise SkimrankError("give either a readout or calibration queries")
-        known, variants = {field.name for field in fields(Settings)}, {}
-        lengths: list[dict[str, Any]] = [{"max_length": length} for length in self.preset.lengths]
-        for length in lengths or [{}]:
-            for change in [{}, *({name.replace("-", "_"): value} for name, value in self.vary)]:
-                name = "".join(f" {name}={value}" for name, value in (length | change).items())
-                if change.keys() - known:
-                    raise SkimrankError(f"cannot vary{name}: there is no such setting")
-                with blame(f"cannot vary{name}", SkimrankError, TypeError):
-                    variants[name] = replace(settings, **length | change)
+        known = {field.name for field in fields(Settings)}
+        variants = {}
+        for length, at_length in self.at_each_length(settings).items():
+            variants[length] = at_length
+            for name, value in self.vary:
+                setting = name.replace("-", "_")
+                if setting not in known:
+                    raise SkimrankError(f"cannot vary {setting}={value}: there is no such setting")
+                with blame(f"cannot vary {setting}={value}", SkimrankError, TypeError):
+                    variants[f"{length} {setting}={value}"] = replace(at_length, **{setting: value})
         return variants
+
+    def at_each_length(self, settings: Settings) -> dict[str, Settings]:
+        lengths = self.preset.lengths
+        return {f" max_length={length}": replace(settings, max_length=length) for length in lengths} or {"": settings}

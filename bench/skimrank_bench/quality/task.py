@@ -1,15 +1,18 @@
 """A slice of a collection with its first stage: the candidates that every system ranks."""
 
 import random
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
+from skimrank_engine.base.page_ids import page_id, split_page
 from skimrank_engine.datasets.trec import Run, read_run
-from skimrank_engine.documents.source import Limits, read_source
+from skimrank_engine.documents.source import Document, Limits, read_source
 from skimrank_engine.errors import SkimrankError
 
-from ..datasets import Dataset, Item
+from ..datasets import Dataset, Item, owner_of
+from ..peer_inputs import Shown
 from .protocol import Protocol
 
 
@@ -22,11 +25,28 @@ class Task:
     qrels: Run
     first_stage: Run  # best first
     items: dict[str, Item]  # only the candidates
+    languages: list[str]  # of the queries, where they say
 
     @cached_property
     def contents(self) -> dict[str, str]:
-        """A digest of each candidate. As its id in a store, it can never replace another document."""
-        return {id_: "eval-" + read_source(item.document, repr(id_), Limits()).key for id_, item in self.items.items()}
+        """Each candidate's id in a store, with its page if it is one."""
+        return {id_: page_id(self._stored_as[item.id], self.shown(id_).page) for id_, item in self.items.items()}
+
+    def shown(self, id_: str) -> Shown:
+        item = self.items[id_]
+        page = split_page(id_) if item.id != id_ else None
+        return Shown(item.document, item.text, page[1] if page else None)
+
+    def documents(self, queries: Iterable[str]) -> dict[str, Document]:
+        """What these queries need indexed."""
+        items = (self.items[id_] for query in queries for id_ in self.first_stage[query])
+        return {self._stored_as[item.id]: item.document for item in items}
+
+    @cached_property
+    def _stored_as(self) -> dict[str, str]:
+        """A digest of each document. As its id in a store, it can never replace another."""
+        documents = {item.id: item.document for item in self.items.values()}
+        return {id_: "eval-" + read_source(document, repr(id_), Limits()).key for id_, document in documents.items()}
 
 
 def load_task(name: str, protocol: Protocol) -> Task:
@@ -34,7 +54,8 @@ def load_task(name: str, protocol: Protocol) -> Task:
     if protocol.documents:
         dataset.keep_first(protocol.documents)
     given = read_run(protocol.run, encoding=protocol.encoding) if protocol.run else None
-    order = [query for query in dataset.queries if given is None or query in given]
+    lists = given if protocol.run else dataset.top_ranked or None
+    order = [query for query in dataset.queries if lists is None or query in lists]
     if protocol.seed is not None:
         random.Random(protocol.seed).shuffle(order)
     held_out = {query: dataset.queries[query] for query in order[::-1][: protocol.calibration_queries]}
@@ -45,13 +66,24 @@ def load_task(name: str, protocol: Protocol) -> Task:
             f"{name}: no query is left to test: {len(dataset.queries)} are judged, {len(order)} of those have "
             f"candidates, and {len(held_out)} are held out for calibration"
         )
-    queries, preset = tested | held_out, protocol.preset
-    run = given or dataset.bm25(queries, preset.candidates + preset.drops_own_id, protocol.k1, protocol.b)
+    queries = tested | held_out
+    preset = protocol.preset
+    # MTEB reranks the whole of each of a collection's own lists.
+    takes_all = dataset.top_ranked and not (given or protocol.candidates or protocol.preset_name)
+    depth = None if takes_all else preset.candidates
+    run = given or dataset.bm25(queries, depth and depth + preset.drops_own_id, protocol.k1, protocol.b)
     allowed = {item.id for item in dataset} if protocol.documents else None
     first_stage = {}
     for query in queries:
         own = query if preset.drops_own_id else None
-        kept = ((id_, score) for id_, score in run[query].items() if id_ != own and (not allowed or id_ in allowed))
-        first_stage[query] = dict(islice(kept, preset.candidates))
+        kept = ((id_, score) for id_, score in run[query].items() if id_ != own and _is_among(id_, allowed))
+        first_stage[query] = dict(islice(kept, depth))
     items = dataset.items({id_ for scores in first_stage.values() for id_ in scores})
-    return Task(dataset.name, tested, held_out, len(dataset.queries) - len(order), dataset.qrels, first_stage, items)
+    if not any(first_stage[query] for query in tested):
+        raise SkimrankError(f"{name}: no tested query has a candidate")
+    unretrieved = len(dataset.queries) - len(order)
+    return Task(dataset.name, tested, held_out, unretrieved, dataset.qrels, first_stage, items, dataset.languages)
+
+
+def _is_among(id_: str, documents: set[str] | None) -> bool:
+    return documents is None or owner_of(id_, documents) in documents

@@ -21,15 +21,17 @@ from .cached_transformers import time_transformers
 from .ceilings import measure_ceilings
 from .checkpoints import random_checkpoint
 from .comparison import compare_rows
+from .cross_encoder_peer import time_cross_encoder
+from .fast_settings import fast_setting
 from .indexing import time_our_indexing, time_transformers_indexing
 from .job import Job
 from .kv_transformers import time_kv_transformers
 from .openvino_peer import time_openvino
-from .ours import fast_setting, time_ours
+from .ours import time_ours
 from .plan import MADE_UP, Plan
 from .published import PUBLISHED, SOURCE
 from .rows import Row
-from .systems import OPENVINO, OUR_INDEXING, OURS, PEER_INDEXING, PEERS, systems_of
+from .systems import OPENVINO, OUR_INDEXING, OURS, PEER_INDEXING, PEERS, products_of, systems_of
 from .text_peers import time_text_peer
 from .timing import in_own_thread
 from .vllm_peer import time_stock_vllm
@@ -88,7 +90,9 @@ def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], obje
                 announce(f"{workload.name}: encoding")
                 job = Job(plan, workload)
                 _score_in_float32(job, announce)
-                measure = partial(measure_ceilings, placement, job.cost.shape, any("int8" in row for row in plan.rows))
+                measure = partial(
+                    measure_ceilings, placement, job.cost.shape, any(products_of(row) == "int8" for row in plan.rows)
+                )
                 ceilings = ceilings or in_own_thread(placement, measure)
                 # A machine's speed drifts. Rows take turns, so that each meets it at its best.
                 rounds = [list(_measure(job, weights, announce)) for _ in range(plan.rounds)]
@@ -102,10 +106,10 @@ def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], obje
 
 def time_row(job: Job, row: Row) -> None:
     """Fills in what the row's own measurement gives."""
-    if row.system in _ON_OWN_THREAD:
-        in_own_thread(job.placement, partial(_ON_OWN_THREAD[row.system], job, row))
-    else:
+    if row.system in _ON_THIS_THREAD:
         _ON_THIS_THREAD[row.system](job, row)
+    else:
+        in_own_thread(job.placement, partial(_ON_OWN_THREAD.get(row.system, time_cross_encoder), job, row))
 
 
 def quieten_transformers() -> None:

@@ -5,6 +5,7 @@ from matplotlib.figure import Figure
 
 from skimrank_engine.errors import SkimrankError, blame
 
+from ..labels import literal
 from .benchmark import Report
 from .rows import Row
 from .systems import INDEXING, OURS
@@ -28,10 +29,12 @@ def plot_speed(report: Report, path: Path) -> None:
     figure = Figure(figsize=(10, 1 + 0.7 * len(panels) + 0.32 * sum(heights)), layout="constrained")
     grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
     for axes, (title, rows) in zip(grid[:, 0], panels.items(), strict=True):
-        axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
+        axes.set_title(literal(title), loc="left", fontsize=10, fontweight="bold")
         _draw_bars(axes, sorted(rows, key=_rate))
     machine = report.machine
-    figure.suptitle(f"{report.model}, {report.weights} weights, {machine['dtype']}\n{machine['device']}", fontsize=11)
+    figure.suptitle(
+        f"{literal(report.model)}, {report.weights} weights, {machine['dtype']}\n{machine['device']}", fontsize=11
+    )
     grid[-1, 0].set_xlabel("pairs a second in the forward pass; each panel has its own scale")
     with blame(path, OSError, ValueError):
         figure.savefig(path, dpi=120)
@@ -50,7 +53,9 @@ def _rate(row: Row) -> float:
 
 
 def _name(row: Row) -> str:
-    return ("skimrank " if row.system in OURS else "") + row.system + ("" if row.forward_pps else " (wall clock)")
+    return (
+        ("skimrank " if row.system in OURS else "") + literal(row.system) + ("" if row.forward_pps else " (wall clock)")
+    )
 
 
 def _label(row: Row) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from .job import Job
 from .rows import Row
-from .systems import INDEXING, OUR_INDEXING, OURS, PEER_INDEXING, PEERS, in_own_dtype, named
+from .systems import INDEXING, OUR_INDEXING, OURS, PEER_INDEXING, PEERS, in_own_dtype, named, products_of
 
 # Below this, two programs differ only in the order of their float32 sums.
 _LEAST_ERROR = 1e-3
@@ -62,8 +62,8 @@ def _set_ratios(row: Row, others: Sequence[Row]) -> None:
 
 
 def _ceiling(system: str) -> str:
-    products = next((f"{name}_" for name in ("fp8", "int8") if name in system), "")
-    return f"{products}matrix_tflops"
+    products = products_of(system)
+    return "matrix_tflops" if products == "plain" else f"{products}_matrix_tflops"
 
 
 def _with_vision(job: Job, row: Row, nearest: Mapping[str, Row]) -> float | None:
@@ -74,7 +74,7 @@ def _with_vision(job: Job, row: Row, nearest: Mapping[str, Row]) -> float | None
         names = (named(ours._replace(prefixes="cold")), named(ours._replace(prefixes="off")))
         decoders += [nearest[name] for name in names if name and name in nearest]
     else:
-        tower = nearest.get(PEER_INDEXING) if row.system.startswith("transformers") else None
+        tower = nearest.get(PEER_INDEXING) if row.system in PEERS and row.system.startswith("transformers") else None
     rate = next((decoder.forward_pps for decoder in decoders if decoder.cache == "visual tokens"), None)
     if not (row.forward_pps and rate and tower and tower.forward_pps and tower.tokens):
         return None

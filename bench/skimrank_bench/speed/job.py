@@ -8,11 +8,13 @@ from itertools import chain
 from typing import Any
 
 from skimrank import Result
+from skimrank_engine.base.devices import choose_placement
 from skimrank_engine.documents.source import Document
 from skimrank_engine.pairs.corpus import owners_of
 from skimrank_engine.runtime.interface import Pair
 from skimrank_engine.scoring.routes import Route
 from skimrank_engine.scoring.scorer import request_work
+from skimrank_engine.settings import Mode
 
 from ..flops import Cost
 from ..local import Reranker
@@ -22,27 +24,36 @@ from .workloads import Request, Workload, documents_like
 
 # An RMS from this many pairs is known to about a tenth.
 _COMPARED_PAIRS = 48
+_OF_VLLM = ("adapters", "tensor_parallel_size", "gpu_memory_utilization", "vllm_options")
 
 
-class Job:
+class BareJob:
+    """All that a peer with a model of its own needs. It loads none."""
+
     def __init__(self, plan: Plan, workload: Workload) -> None:
         self.plan = plan
         self.workload = workload
-        self.float32: list[list[float]] = []  # the first timed queries' logits, once `score_in_float32` has run
+        self.placement = choose_placement(workload.settings.device, workload.settings.dtype)
         self.batch_sizes: dict[str, int] = {}  # that each peer's search found, for its later rounds
-        self.hints: dict[str, str] = {}  # OpenVINO's, likewise
+
+
+class Job(BareJob):
+    def __init__(self, plan: Plan, workload: Workload) -> None:
+        super().__init__(plan, workload)
+        self.float32: list[list[float]] = []  # the first timed queries' logits, once `score_in_float32` has run
+        self.hints: dict[str, str] = {}  # OpenVINO's, as its first round found them
         # With no GPU tier the visual tokens stay on the host, and count towards no row's peak memory.
         with self.open(gpu_cache_bytes=0) as reranker:
-            reranker.index(workload.documents)
+            reranker.index(workload.documents, instruction=workload.instruction)
             engine = reranker.engine
-            self.placement = engine.model.placement
             self.profile = engine.model.profile
             self.prompter = engine.model.prompter
             self.decoder_key = engine.model.identity.decoder_weights
             self.windower = engine.corpus.windower
-            self.has_prefixes = engine.router.exact(None).prefixes is not None
-            self.warm_up, *self.timed = (_pairs(reranker, request) for request in (workload.warm_up, *workload.timed))
-            self.reference = _logits(reranker, workload.timed[-1])
+            self.has_prefixes = engine.router.exact(workload.instruction).prefixes is not None
+            requests = workload.warm_up, *workload.timed
+            self.warm_up, *self.timed = (self._pairs(reranker, request) for request in requests)
+            self.reference = self._logits(reranker, workload.timed[-1])
         self.cost = Cost(self.profile.files.read_json("config.json"))
         self.lengths = [pair_length(pair) for pairs in self.timed for pair in pairs]
         self.visual_tokens = sum(pair.window.cells.shape[1] for pairs in self.timed for pair in pairs) / workload.pairs
@@ -52,7 +63,7 @@ class Job:
         timed = self.workload.timed
         requests = timed[: math.ceil(_COMPARED_PAIRS / len(timed[0].ids))]
         with self.open(dtype="float32", prefix_cache=False, gpu_cache_bytes=0) as reranker:
-            self.float32 = [_logits(reranker, request) for request in requests]
+            self.float32 = [self._logits(reranker, request) for request in requests]
 
     def judge(self, row: Row, logits: Sequence[Sequence[float]], is_exact: bool = True) -> None:
         """`logits` are each timed query's. A mode that is not exact may cut long documents into other windows."""
@@ -69,18 +80,27 @@ class Job:
         )
 
     def open(self, **changes: Any) -> Reranker:
-        return Reranker(**vars(replace(self.workload.settings, **changes)))
+        """On the native backend, unless the changes say otherwise."""
+        settings = self.workload.settings
+        if settings.backend == "vllm" and changes.get("backend") != "vllm":
+            changes = dict.fromkeys(_OF_VLLM) | {"backend": "native"} | changes
+        return Reranker(**vars(replace(settings, **changes)))
 
+    def rank(self, reranker: Reranker, request: Request, mode: Mode = "exact") -> list[Result]:
+        instruction = self.workload.instruction
+        return reranker.rank(
+            request.query, ids=request.ids, mode=mode, instruction=instruction, rescore=self.plan.rescore
+        )
 
-def _pairs(reranker: Reranker, request: Request) -> list[Pair]:
-    """With their visual tokens. Their prompt says how much of its tail skimrank's prefixes hold."""
-    router = reranker.engine.router
-    _, prompt = router.choose(request.query, None, None)
-    return [pair._replace(prompt=prompt) for pair in chain(*pair_batches(reranker, request, router.whole(None)))]
+    def _pairs(self, reranker: Reranker, request: Request) -> list[Pair]:
+        """With their visual tokens. Their prompt says how much of its tail skimrank's prefixes hold."""
+        router = reranker.engine.router
+        _, prompt = router.choose(request.query, self.workload.instruction, None)
+        batches = pair_batches(reranker, request, router.whole(self.workload.instruction))
+        return [pair._replace(prompt=prompt) for pair in chain(*batches)]
 
-
-def _logits(reranker: Reranker, request: Request) -> list[float]:
-    return part_logits(reranker.rank(request.query, ids=request.ids))
+    def _logits(self, reranker: Reranker, request: Request) -> list[float]:
+        return part_logits(self.rank(reranker, request))
 
 
 def pair_batches(reranker: Reranker, request: Request, route: Route) -> list[list[Pair]]:

@@ -8,8 +8,10 @@ from typing import Any, Generic, Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from skimrank_engine.base.devices import Placement
+
 from ..flops import Cost
-from .job import Job
+from .job import BareJob
 from .rows import Row
 from .timing import Stopwatch, clocked
 
@@ -22,7 +24,8 @@ _CLEARLY_SLOWER = 1.25
 
 
 class Peer(Protocol[T_contra]):
-    cost: Cost
+    @property
+    def cost(self) -> Cost | None: ...
 
     def length(self, item: T_contra) -> int: ...
 
@@ -34,11 +37,11 @@ class Peer(Protocol[T_contra]):
 
 
 class Runner(Generic[T]):
-    def __init__(self, job: Job, peer: Peer[T], flops: Callable[[T], float] | None = None) -> None:
+    def __init__(self, job: BareJob, peer: Peer[T], flops: Callable[[T], float] | None = None) -> None:
         """`flops` are those of an item, where the peer does not run all of its tokens."""
         self._job = job
         self._peer = peer
-        self._flops = flops or (lambda item: peer.cost.true_flops(peer.length(item)))
+        self._flops = flops or (lambda item: peer.cost.true_flops(peer.length(item)) if peer.cost else 0)
 
     def measure(self, row: Row, warm_up: Sequence[T], timed: Sequence[Sequence[T]]) -> list[list[float]]:
         """Fills in the row, and returns each request's scores."""
@@ -76,14 +79,24 @@ class Runner(Generic[T]):
         return [scores[index] for index in range(len(items))]
 
 
-def best_batch_size(job: Job, system: str, count: int, run: Callable[[int, Stopwatch], object]) -> int:
-    """`run` does `count` items at a batch size. Each size's first run is a warm-up, and a later round has only that."""
-    sizes = sorted(job.plan.batch_sizes) or sorted({math.ceil(count / math.ceil(count / size)) for size in _SIZES})
-    if system in job.batch_sizes:
-        sizes = [job.batch_sizes[system]]
+def best_batch_size(job: BareJob, system: str, count: int, run: Callable[[int, Stopwatch], object]) -> int:
+    """`run` does `count` items at a batch size. A later round only warms up at the size that the first one found."""
+    found = job.batch_sizes.get(system)
+    sizes = [found] if found else job.plan.batch_sizes or batch_sizes(count)
+    job.batch_sizes[system] = fastest_size(job.placement, sizes, run)
+    return job.batch_sizes[system]
+
+
+def batch_sizes(count: int) -> list[int]:
+    """Those that cut so many items evenly."""
+    return sorted({math.ceil(count / math.ceil(count / size)) for size in _SIZES})
+
+
+def fastest_size(placement: Placement, sizes: Sequence[int], run: Callable[[int, Stopwatch], object]) -> int:
+    """Each size's first run is a warm-up."""
     times: dict[int, float] = {}
-    for size in sizes:
-        watches = [Stopwatch(job.placement) for _ in range(3 if job.placement.on_gpu else 2)]
+    for size in sorted(sizes):
+        watches = [Stopwatch(placement) for _ in range(3 if placement.on_gpu else 2)]
         try:
             for watch in watches[: 1 if len(sizes) == 1 else None]:
                 run(size, watch)
@@ -94,5 +107,4 @@ def best_batch_size(job: Job, system: str, count: int, run: Callable[[int, Stopw
         times[size] = min(watch.seconds() for watch in watches[1:])
         if times[size] > _CLEARLY_SLOWER * min(times.values()):
             break
-    job.batch_sizes[system] = min(times, key=times.__getitem__)
-    return job.batch_sizes[system]
+    return min(times, key=times.__getitem__)

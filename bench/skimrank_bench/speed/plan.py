@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.settings import DEFAULT_MODEL, check_range
+from skimrank_engine.settings import DEFAULT_MODEL, DEFAULT_RESCORE, check_range
 
 from .systems import OPENVINO, OUR_INDEXING, ROWS
 
@@ -39,14 +39,16 @@ class Plan:
     rounds: int = 1
     depth: int | None = None
     keep: float = 0.5
+    rescore: int = DEFAULT_RESCORE
     seed: int = 0
     vllm_options: Mapping[str, Any] = field(default_factory=dict)
     work_dir: Path | None = None
 
     def __post_init__(self) -> None:
-        for name, chosen, known in (("row", self.rows, ROWS), ("tier", self.tiers, TIERS)):
-            if unknown := [value for value in chosen if value not in known]:
-                raise SkimrankError(f"unknown {name} {unknown[0]!r}; choose among {', '.join(known)}")
+        if unknown := [row for row in self.rows if row not in ROWS and "/" not in row and not Path(row).is_dir()]:
+            raise SkimrankError(f"unknown row {unknown[0]!r}; name a cross encoder, or one of {', '.join(ROWS)}")
+        if unknown := [tier for tier in self.tiers if tier not in TIERS]:
+            raise SkimrankError(f"unknown tier {unknown[0]!r}; choose among {', '.join(TIERS)}")
         if absent := [name for name in self.workloads if name not in MADE_UP and not Path(name).is_dir()]:
             raise SkimrankError(f"workload {absent[0]!r} is not a folder, nor one of {', '.join(MADE_UP)}")
         for name in ("candidates", "query_tokens", "batch_sizes"):

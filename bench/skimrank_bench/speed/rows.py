@@ -20,6 +20,7 @@ class Row:
     weights: str  # "real" or "random"
     tier: str | None = None  # where the documents were
     cache: Cache | None = None
+    setting: str | None = None  # of `fast`
     forward_pps: float | None = None
     with_vision_pps: float | None = None
     wall_pps: float | None = None
@@ -48,11 +49,16 @@ class Row:
     compared_logits: int | None = None
     note: str | None = None
 
-    def set_cost(self, cost: Cost, lengths: Sequence[int], pairs: int) -> None:
+    def set_cost(self, cost: Cost | None, lengths: Sequence[int], pairs: int) -> None:
         """`lengths` are those of every sequence; a document that is scored in windows has several."""
         self.tokens = sum(lengths) / pairs
-        self.estimated_tflops = sum(map(cost.estimated_flops, lengths)) / pairs / 1e12
-        self.true_tflops = sum(map(cost.true_flops, lengths)) / pairs / 1e12
+        if cost:
+            self.estimated_tflops = sum(map(cost.estimated_flops, lengths)) / pairs / 1e12
+            self.true_tflops = sum(map(cost.true_flops, lengths)) / pairs / 1e12
+
+    def set_cut(self, share: float, tokens: int) -> None:
+        if share:
+            self.note = f"{share:.0%} of its pairs are cut at {tokens} tokens"
 
     def set_forward(self, seconds: float, executed_flops: float, pairs: int) -> None:
         self.forward_pps = pairs / seconds

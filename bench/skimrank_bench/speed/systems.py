@@ -52,8 +52,14 @@ def named(ours: Ours) -> str | None:
 
 def in_own_dtype(system: str) -> str | None:
     """The row that differs from this one only in having no 8-bit products."""
-    plain = system.replace("-int8", "").replace("-fp8", "")
-    return None if plain == system else plain
+    products = products_of(system)
+    return None if products == "plain" else system.replace(f"-{products}", "")
+
+
+def products_of(system: str) -> Products:
+    """A cross encoder's name says nothing of them."""
+    words = system.split("-") if system in ROWS else ()
+    return "int8" if "int8" in words else "fp8" if "fp8" in words else "plain"
 
 
 def systems_of(row: str, has_prefixes: bool) -> list[str]:

@@ -1,8 +1,8 @@
 """Text rerankers in transformers. Their heads are one row wide, so the backbone is what is timed."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -36,8 +36,7 @@ def time_text_peer(job: Job, row: Row) -> None:
         warm_up, *timed = ([ids[: peer.most_tokens] for ids in request] for request in whole)
         Runner(job, peer).measure(row, warm_up, timed)
         row.peak_bytes = peak()
-    if cut := np.mean([len(ids) > peer.most_tokens for request in whole[1:] for ids in request]):
-        row.note = f"{cut:.0%} of its pairs are cut at {peer.most_tokens} tokens"
+    row.set_cut(fmean(len(ids) > peer.most_tokens for request in whole[1:] for ids in request), peer.most_tokens)
 
 
 def _tokenised(job: Job, model: TextModel, requests: Sequence[Request]) -> list[list[Tensor]]:
@@ -51,17 +50,23 @@ def _tokenised(job: Job, model: TextModel, requests: Sequence[Request]) -> list[
 
 
 def _made_up(job: Job, model: TextModel) -> list[list[Tensor]]:
-    """Made-up words would cost a real tokenizer too many tokens, so lengths follow the paper's ratios instead."""
-    workload, lengths = job.workload, []
-    ratio = _LONG_TEXT_PER_VISUAL if workload.kind == "long" else model.tokens / PASSAGE_TOKENS
+    return [[torch.randint(5, 1000, (length,)) for length in own] for own in made_up_lengths(job, model.tokens)]
+
+
+def made_up_lengths(job: Job, passage_tokens: int) -> list[list[int]]:
+    """Of the warm-up's pairs and each timed query's. Made-up words would cost a real tokenizer too many tokens, so
+    lengths follow the paper's ratios instead."""
+    workload = job.workload
+    ratio = _LONG_TEXT_PER_VISUAL if workload.kind == "long" else passage_tokens / PASSAGE_TOKENS
     if workload.kind == "passages":
-        ratio = model.tokens * workload.pairs / sum(job.lengths)
+        ratio = passage_tokens * workload.pairs / sum(job.lengths)
+    lengths = []
     for pairs in (job.warm_up, *job.timed):
         by_document: dict[str, int] = {}
         for pair in pairs:
             by_document[pair.window.source] = by_document.get(pair.window.source, 0) + pair_length(pair)
-        lengths.append(by_document.values())
-    return [[torch.randint(5, 1000, (round(length * ratio),)) for length in request] for request in lengths]
+        lengths.append([round(length * ratio) for length in by_document.values()])
+    return lengths
 
 
 class TextPeer:
@@ -82,7 +87,8 @@ class TextPeer:
         config.use_cache = False
         self.cost = Cost(config.to_dict())
         # RoBERTa's positions start at 2.
-        self.most_tokens = config.max_position_embeddings - 2 * ("roberta" in config.model_type)
+        positions = config.max_position_embeddings - 2 * ("roberta" in config.model_type)
+        self.most_tokens = min(positions, job.workload.settings.max_length or positions)
 
     def collate(self, items: Sequence[Tensor]) -> dict[str, Tensor]:
         """A causal model needs no mask when padding is on the right, and no model does when there is none."""

@@ -19,6 +19,7 @@ from skimrank_engine.settings import Settings
 from skimrank_engine.workflows.calibration.lists import LEAST_QUERIES
 
 from ..datasets import Dataset
+from ..peer_inputs import Shown
 from ..random_model import random_text
 from .plan import MADE_UP, QUERY_TOKENS
 
@@ -42,6 +43,12 @@ class Workload:
     timed: list[Request]
     spare_queries: list[str]  # for warming up and calibrating, and never timed
     dataset: Dataset | None = None
+    for_peers: dict[str, Shown] | None = None  # by a request's id, where the documents alone are not enough
+    instruction: str | None = None
+
+    @property
+    def shown(self) -> dict[str, Shown]:
+        return self.for_peers or {id_: Shown(document) for id_, document in self.documents.items()}
 
     @property
     def warm_up(self) -> Request:
@@ -97,7 +104,8 @@ def documents_like(workload: Workload, count: int, seed: int) -> dict[str, Docum
 def _from_dataset(
     dataset: Dataset, settings: Settings, candidates: int, repetitions: int, spare: list[str], chance: random.Random
 ) -> Workload:
-    distinct = list({query: id_ for id_, query in dataset.queries.items()}.values())
+    listed = [id_ for id_ in dataset.queries if not dataset.top_ranked or dataset.top_ranked.get(id_)]
+    distinct = list({dataset.queries[id_]: id_ for id_ in listed}.values())
     if len(distinct) < repetitions:
         raise SkimrankError(f"{dataset.name}: {repetitions} repetitions need as many queries; it has {len(distinct)}")
     queries = {id_: dataset.queries[id_] for id_ in chance.sample(distinct, repetitions)}
@@ -105,7 +113,8 @@ def _from_dataset(
     items = dataset.items({id_ for scores in run.values() for id_ in scores})
     documents = {id_: item.document for id_, item in items.items()}
     timed = [Request(query, list(run[id_])) for id_, query in queries.items()]
-    return Workload(f"top {candidates} of {dataset.name}", "dataset", settings, documents, timed, spare, dataset)
+    shown = {id_: Shown(item.document, item.text) for id_, item in items.items()}
+    return Workload(f"top {candidates} of {dataset.name}", "dataset", settings, documents, timed, spare, dataset, shown)
 
 
 def _spread(low: float, high: float, count: int, chance: random.Random) -> list[float]:

@@ -36,7 +36,10 @@ def bench(
     workload: Annotated[
         list[str] | None, typer.Option("--workload", "-w", help="passages, pages, long, or a BEIR folder.")
     ] = None,
-    row: Annotated[list[str] | None, typer.Option("--row", "-r", help=f"Among {', '.join(ROWS)}.")] = None,
+    row: Annotated[
+        list[str] | None,
+        typer.Option("--row", "-r", help=f"A cross encoder's name or folder, or one of {', '.join(ROWS)}."),
+    ] = None,
     tier: Annotated[list[str] | None, typer.Option(help="Where documents are: gpu, host or disk.")] = None,
     candidates: Annotated[list[int] | None, typer.Option(help="For each query.")] = None,
     query_tokens: Annotated[

@@ -6,7 +6,7 @@ import typer
 
 from skimrank_bench.quality.protocol import PresetName, Protocol
 from skimrank_engine.api.values import require
-from skimrank_engine.errors import SkimrankError, printable
+from skimrank_engine.errors import SkimrankError, listed, printable
 from skimrank_engine.settings import DEFAULT_RESCORE, Mode, Order, Settings
 
 from .options import Encoding, Instruction, Json, model_flags, parse_pair
@@ -19,14 +19,22 @@ if TYPE_CHECKING:
 @model_flags()
 def evaluate(
     settings: Settings,
-    datasets: Annotated[list[str], typer.Argument(help="Folders or Hugging Face names, in BEIR's or ViDoRe's layout.")],
+    datasets: Annotated[
+        list[str], typer.Argument(help="Folders or Hugging Face names, as BEIR, MTEB or ViDoRe has them.")
+    ],
     output: Annotated[Path, typer.Option(help="For runs, results, charts, and what resuming needs.")] = Path("eval"),
     preset: Annotated[PresetName | None, typer.Option(help="A paper's protocol.")] = None,
     measure: Annotated[
         list[str] | None, typer.Option(help="As ir_measures names it; usually nDCG@10. Repeatable.")
     ] = None,
-    split: str = "test",
-    subset: Annotated[str | None, typer.Option(help="The language, in a set with one folder for each.")] = None,
+    table: Annotated[
+        bool, typer.Option("--table", help="Also time each system, and write the table as Markdown, CSV and LaTeX.")
+    ] = False,
+    timed_queries: Annotated[
+        int | None, typer.Option(help="With --table: enough for 1,000 pairs unless told, or 100 on a CPU.")
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="Default: test, or the only one.")] = None,
+    subset: Annotated[str | None, typer.Option(help="A language or another part of the collection.")] = None,
     qrels: Annotated[Path | None, typer.Option(help="Judgements, instead of the collection's.")] = None,
     run: Annotated[Path | None, typer.Option(help="The first stage, instead of BM25.")] = None,
     k1: Annotated[float, typer.Option(help="Of BM25.")] = 1.5,
@@ -40,7 +48,10 @@ def evaluate(
         list[str] | None,
         typer.Option(parser=parse_pair, metavar="NAME=VALUE", help="Also test with this setting changed. Repeatable."),
     ] = None,
-    cross_encoder: Annotated[list[str] | None, typer.Option(help="A text reranker to test too. Repeatable.")] = None,
+    cross_encoder: Annotated[
+        list[str] | None, typer.Option(help="A sentence-transformers cross encoder, by name or folder. Repeatable.")
+    ] = None,
+    batch_size: Annotated[list[int] | None, typer.Option(help="Cross encoders try only these.")] = None,
     fusion: Annotated[bool, typer.Option("--fusion", help="Also test each mode fused with the first stage.")] = False,
     fusion_weight: Annotated[float | None, typer.Option(help="Instead of the readout's, or the default.")] = None,
     rescore: Annotated[int, typer.Option(help="Candidates that a cascade scores again.")] = DEFAULT_RESCORE,
@@ -72,6 +83,9 @@ def evaluate(
         modes=[cast(Mode, name) for name in mode or ["exact"] if name != "none"],
         vary=cast(list[tuple[str, Any]], vary or []),
         cross_encoders=cross_encoder or (),
+        batch_sizes=batch_size or (),
+        table=table or timed_queries is not None,
+        timed_queries=timed_queries,
         fusion=fusion or fusion_weight is not None,
         fusion_weight=fusion_weight,
         rescore=rescore,
@@ -83,24 +97,44 @@ def evaluate(
         raise SkimrankError("--run and --qrels belong to one collection; evaluate each on its own")
     if len({Path(name).resolve().name for name in datasets}) < len(datasets):
         raise SkimrankError("two collections have one name, so their results would share a folder")
-    require("bench", "ir_measures", *(["sentence_transformers"] if cross_encoder else []))
+    require("bench", "ir_measures")
     from skimrank_bench.quality import evaluation
     from skimrank_bench.quality.chart import plot_quality
 
     results = []
     for name in datasets:
         results.append(result := evaluation.evaluate(name, protocol, settings, output))
-        for table in result.by_measure():
-            chart = "quality" if table.measure == result.measure else evaluation.file_stem(f"quality-{table.measure}")
-            plot_quality(table, output / result.dataset / f"{chart}.png")
-            if not as_json:
-                _print_result(table)
+        for own in result.by_measure():
+            chart = "quality" if own.measure == result.measure else evaluation.file_stem(f"quality-{own.measure}")
+            plot_quality(own, output / result.dataset / f"{chart}.png")
+            if not as_json and not protocol.table:
+                _print_result(own)
+        if protocol.table:
+            _give_table([result], output / result.dataset, not as_json)
+        _note_scope(result)
         note(f"runs, results and chart: {output / result.dataset}")
+    if protocol.table and len(results) > 1:
+        _give_table(results, output, not as_json)
     if as_json:
         print_json([result.record() for result in results])
-    elif len(results) > 1:
+    elif len(results) > 1 and not protocol.table:
         for tables in zip(*(result.by_measure() for result in results), strict=True):
             _print_means(tables)
+
+
+def _give_table(results: "list[Evaluation]", folder: Path, prints: bool) -> None:
+    from skimrank_bench.quality.table import paper_table, write_table
+
+    write_table(table := paper_table(results), folder)
+    if prints:
+        print_table(table.headings, table.rows())
+        print(printable(table.caption))
+    note(f"table.md, table.csv and table.tex: {folder}")
+
+
+def _note_scope(result: "Evaluation") -> None:
+    if len(result.languages) > 1:
+        note(f"its queries are in {listed(result.languages)}, which are tested together; --subset picks one")
 
 
 def _print_means(results: "tuple[Evaluation, ...]") -> None:
