@@ -68,14 +68,21 @@ def test_a_wrong_recorded_size_drops_no_row(workbook, tmp_path):
 
 
 def test_any_other_workbook_is_one_document(workbook):
-    for path in (workbook("budget.xlsx", [("item", "euros"), ("ferry", 4)]), workbook("two.xlsx", CORPUS, [("note",)])):
+    costs = [("id", "description", "euros"), (1, "ferry", 4)]
+    for path in (workbook("budget.xlsx", [("item", "euros"), ("ferry", 4)]), workbook("two.xlsx", costs, [("note",)])):
         assert dict(DocumentFiles(path)) == {path.name: path}
 
 
+def test_sheets_beside_a_table_are_reported(workbook):
+    files = DocumentFiles(path := workbook("two.xlsx", [("Read me first",)], CORPUS))
+    assert dict(files) == WANT
+    assert files.unread_sheets == {path: ["Sheet"]}
+
+
 def test_a_name_or_a_chosen_column_makes_a_workbook_a_table(workbook, tmp_path):
-    notes = [("Read me first",)]
-    assert dict(DocumentFiles(workbook("two.xlsx", notes, CORPUS), columns={"id": "id"})) == WANT
-    workbook("Corpus.xlsx", notes, CORPUS)
+    sheets = [("Read me first",)], [("id", "abstract"), *CORPUS[1:]]
+    assert dict(DocumentFiles(workbook("two.xlsx", *sheets), columns={"text": "abstract"})) == WANT
+    workbook("Corpus.xlsx", *sheets)
     workbook("queries.xlsx", [("id", "text"), ("q", "owls")])
     assert dict(DocumentFiles(tmp_path)) == WANT
 

@@ -46,6 +46,7 @@ class DocumentFiles:
         self._columns = DocumentColumns(columns or {})
         self.skipped: list[Path] = []  # files in a folder that are not read
         self.unread_columns: dict[Path, list[str]] = {}  # by table
+        self.unread_sheets: dict[Path, list[str]] = {}  # by workbook that is a table
 
     def __iter__(self) -> Iterator[tuple[str, Document]]:
         return ((located.id, located.document) for located in self.located())
@@ -53,6 +54,7 @@ class DocumentFiles:
     def located(self) -> Iterator[Located]:
         self.skipped = []
         self.unread_columns = {}
+        self.unread_sheets = {}
         for path in self._paths:
             with blame(path, OSError):
                 is_folder = path.is_dir()
@@ -110,6 +112,8 @@ class DocumentFiles:
             id_ = row.required("id") if "id" in row.fields else f"{stem}{number}"
             document = row_document(row, path.parent, self._encoding)
             yield Located(self._prefix + id_, document, Origin(place, id_), row.where, number)
+        if tables.format_of(path) == ".xlsx" and (sheets := self._columns.unread_sheets(path)):
+            self.unread_sheets[path] = sheets
 
 
 def numbered_stem(table: Path) -> str:

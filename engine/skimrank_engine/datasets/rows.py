@@ -40,16 +40,22 @@ class DocumentColumns:
             self._names["description"] = ()
         elif "file" in chosen:  # or a text column would stand in for the file
             self._names["text"] = ()
+        self._wanted = Wanted(self._names, _CONTENT)
 
     def fill(self, workbook: Path) -> bool:
         """Whether a workbook is a table of documents. Any other is one document, whose sheets are its pages."""
         if self._chosen:
             return True
         try:
-            fields = tables.lone_sheet_fields(workbook, Wanted(self._names, _CONTENT))
+            sheets = list(tables.sheet_fields(workbook, self._wanted).values())
         except SkimrankError:
             return False  # reading it as a document reports whatever matters there
-        return bool(fields & {"id", "text"})
+        if len(sheets) == 1:
+            return bool(sheets[0] & {"id", "text"})
+        return any(fields >= {"id", "text"} for fields in sheets)
+
+    def unread_sheets(self, workbook: Path) -> list[str]:
+        return [name for name, fields in tables.sheet_fields(workbook, self._wanted).items() if not fields]
 
     def rows(self, path: Path, encoding: str) -> Iterator[tables.Row]:
         positional = () if self._chosen else ("id", "text")

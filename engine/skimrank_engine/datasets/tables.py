@@ -85,12 +85,15 @@ def read_table(
         yield _row(where, record, names)
 
 
-def lone_sheet_fields(path: Path, wanted: Wanted) -> set[str]:
-    """Those that a workbook's header names. There are none unless just one of its sheets is filled."""
-    with visible_sheets(path) as sheets:
-        filled = [sheet for sheet in sheets if any(cells for _, cells in sheet.cells())]
-        header = wanted.header(_first_rows(filled[0]), path) if len(filled) == 1 else None
-        return set(wanted.match(header.names, path)) if header else set()
+def sheet_fields(workbook: Path, wanted: Wanted) -> dict[str, set[str]]:
+    """The fields that each filled sheet has a column for. One with no header has none."""
+    found = {}
+    with visible_sheets(workbook) as sheets:
+        for sheet in sheets:
+            if any(cells for _, cells in sheet.cells()):
+                header = wanted.header(_first_rows(sheet), sheet.where)
+                found[sheet.name] = set(wanted.match(header.names, sheet.where)) if header else set()
+    return found
 
 
 def _row(where: str, record: Mapping[str, Any], names: Mapping[str, str]) -> Row:
