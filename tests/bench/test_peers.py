@@ -65,7 +65,7 @@ def test_a_peer_is_tested_at_each_length_that_it_can_read(bert, collection, tmp_
     monkeypatch.setitem(PRESETS, "long", Preset(2, lengths=(16, 600, 1200)))
     protocol = Protocol("long", queries=1, modes=[], cross_encoders=[bert])
     notes = [standing.note for standing in evaluate(str(collection), protocol, Settings(), tmp_path).standings[1:]]
-    assert notes == ["pairs cut at 16 tokens", "pairs cut at 512 tokens"]
+    assert notes == ["reads up to 16 tokens", "reads up to 512 tokens"]
 
 
 def test_bench_times_peers_by_name(qwen, bert, distilbert, page_reader):

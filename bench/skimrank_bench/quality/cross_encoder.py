@@ -50,4 +50,4 @@ def _outcome(task: Task, protocol: Protocol, name: str, settings: Settings, jour
         return model.predict(pairs(query), batch_size()) if task.first_stage[query] else []
 
     outcome = journal.complete(name, (model.identity(), describe_machine(placement)), task, batch_size, score)
-    return outcome._replace(note=f"pairs cut at {model.most_tokens} tokens"), model.most_tokens
+    return outcome._replace(note=f"reads up to {model.most_tokens} tokens"), model.most_tokens

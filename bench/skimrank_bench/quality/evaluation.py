@@ -18,6 +18,7 @@ from skimrank_engine.settings import Settings
 
 from ..cross_encoders import check_peer
 from ..machine import describe_machine
+from ..speed.benchmark import quieten_transformers
 from ..speed.rows import Row
 from .cross_encoder import cross_encode
 from .journal import Journal, Outcome
@@ -91,10 +92,12 @@ def file_stem(name: str) -> str:
 
 def evaluate(name: str, protocol: Protocol, settings: Settings, output: Path) -> Evaluation:
     """Writes to the collection's own folder in `output`. Unless `settings` name a store, one is kept there too."""
+
     protocol.variants(settings)  # a bad setting is refused before the collection is read
     placement = choose_placement(settings.device, settings.dtype)
     for peer in protocol.cross_encoders:  # and so is a mistyped peer, which would come last
         check_peer(peer)
+        quieten_transformers()
     task = load_task(name, protocol)
     folder = output / task.name
     tables = {measure: _Table(task, measure) for measure in protocol.preset.measures}

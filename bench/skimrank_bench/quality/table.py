@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean, harmonic_mean
 
-import numpy as np
-
 from skimrank_engine.errors import blame
 
 from ..speed.rows import Row
@@ -16,7 +14,7 @@ _FORMATS = {"table.md": as_markdown, "table.csv": as_csv, "table.tex": as_latex}
 
 
 def _three_digits(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else np.format_float_positional(value, 3, fractional=False, trim="-")
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
 # From a field of the speed benchmark's row to its heading, its format, and how collections are averaged.
@@ -86,7 +84,6 @@ def _caption(evaluations: Sequence[Evaluation]) -> str:
     if any(row.cost and row.cost.cache for row in first.standings):
         sentences.append(f"skimrank runs {first.model}, on documents that it has seen before")
     for standing in first.standings:
-        notes = filter(None, [standing.note, standing.cost and standing.cost.note])
-        if said := "; ".join(map(str, notes)):
-            sentences.append(f"{standing.system}: {said}")
+        if notes := [note for note in (standing.note, standing.cost and standing.cost.note) if isinstance(note, str)]:
+            sentences.append(f"{standing.system}: {'; '.join(notes)}")
     return ". ".join(sentences) + "."
