@@ -1,5 +1,6 @@
 """A whole run: every row of every workload, one at a time."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -31,14 +32,14 @@ from .ours import time_ours
 from .plan import MADE_UP, Plan
 from .published import PUBLISHED, SOURCE
 from .rows import Row
-from .systems import OPENVINO, OUR_INDEXING, OURS, PEER_INDEXING, PEERS, products_of, systems_of
+from .systems import CALIBRATED, FROM_FILE, OPENVINO, OUR_INDEXING, OURS, PEER_INDEXING, PEERS, products_of, systems_of
 from .text_peers import time_text_peer
 from .timing import in_own_thread
 from .vllm_peer import time_stock_vllm
 from .workloads import make_workload
 
-_ON_EVERY_TIER = ("exact", "fast", "cascade")
-_MUST_RUN = (*_ON_EVERY_TIER, "exact-cold", "exact-no-prefix")
+_ON_EVERY_TIER = ("exact", "fast", CALIBRATED, FROM_FILE, "cascade")
+_MUST_RUN = ("exact", "fast", FROM_FILE, "cascade", "exact-cold", "exact-no-prefix")
 _ON_OWN_THREAD: dict[str, Callable[[Job, Row], None]] = {
     "transformers": time_transformers,
     "transformers-compile": time_transformers,
@@ -72,7 +73,7 @@ def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], obje
     plan, rows = plan.completed(placement.on_gpu), []
     ceilings: dict[str, float] = {}
     model, weights = str(plan.model), "random" if plan.random_weights else "real"
-    setup = {name: str(value) if isinstance(value, Path) else value for name, value in vars(plan).items()}
+    setup = json.loads(json.dumps(vars(plan), default=str))
     with nullcontext(plan.work_dir) if plan.work_dir else TemporaryDirectory(prefix="skimrank-bench-") as folder:
         plan = replace(plan, work_dir=(work_dir := Path(folder)))
         with blame(work_dir, OSError):
@@ -132,9 +133,9 @@ def _score_in_float32(job: Job, announce: Callable[[str], object]) -> None:
 def _measure(job: Job, weights: str, announce: Callable[[str], object]) -> Iterator[Row]:
     for system in dict.fromkeys(system for name in job.plan.rows for system in systems_of(name, job.has_prefixes)):
         tiers = job.plan.tiers if system in _ON_EVERY_TIER else job.plan.tiers[:1] if system in OURS else [None]
-        for tier in tiers:
+        for readout, tier in product(map(str, job.plan.readouts) if system == FROM_FILE else [None], tiers):
             announce(f"{job.workload.name}: {system}" + (f" from {tier}" if tier else ""))
-            row = Row(job.workload.name, system, weights, tier)
+            row = Row(job.workload.name, system, weights, tier, readout=readout)
             try:
                 time_row(job, row)
             except Exception as error:  # a peer can fail in any way, and the other rows still count

@@ -53,9 +53,8 @@ def _rate(row: Row) -> float:
 
 
 def _name(row: Row) -> str:
-    return (
-        ("skimrank " if row.system in OURS else "") + literal(row.system) + ("" if row.forward_pps else " (wall clock)")
-    )
+    name = literal(f"fast, {Path(row.readout).stem}" if row.readout else row.system)
+    return ("skimrank " if row.system in OURS else "") + name + ("" if row.forward_pps else " (wall clock)")
 
 
 def _label(row: Row) -> str:

@@ -15,7 +15,7 @@ from skimrank_engine.settings import Mode
 
 from ..local import Reranker
 from .ceilings import has_fp8
-from .fast_settings import named_readout
+from .fast_settings import readout_of
 from .forward import drop_prefixes, time_forward
 from .job import Job, part_logits, stored_bytes
 from .rows import Row
@@ -31,7 +31,7 @@ def time_ours(job: Job, row: Row) -> None:
     ours = OURS[row.system]
     if ours.backend == "vllm":
         require("vllm", "vllm")
-    readout = None if ours.mode == "exact" else named_readout(job, product_settings(job, ours.products))
+    readout = None if ours.mode == "exact" else readout_of(job, row, product_settings(job, ours.products))
     measure_ours(job, row, ours, readout)
 
 
@@ -57,9 +57,10 @@ def measure_ours(job: Job, row: Row, ours: Ours, readout: Path | None = None) ->
         peak = stack.enter_context(peak_memory(job.placement))
         reranker = stack.enter_context(job.open(**changes))
         if ours.mode != "exact":
-            setting = reranker.engine.readouts.require(workload.instruction).setting
-            row.setting = str(setting)
-            row.cache = "keys and values" if setting.uses_prefix else "visual tokens"
+            fitted = reranker.engine.readouts.require(workload.instruction)
+            row.setting = str(fitted.setting)
+            row.agreement = fitted.agreement
+            row.cache = "keys and values" if fitted.setting.uses_prefix else "visual tokens"
         _warm_up(job, ours, reranker)
         _time_rank(job, row, ours, reranker)
         if ours.backend == "native":

@@ -8,7 +8,7 @@ from typing import Any
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.settings import DEFAULT_MODEL, DEFAULT_RESCORE, check_range
 
-from .systems import OPENVINO, OUR_INDEXING, ROWS
+from .systems import CALIBRATED, FROM_FILE, OPENVINO, OUR_INDEXING, ROWS
 
 SMALL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MADE_UP = ("passages", "pages", "long")
@@ -19,8 +19,16 @@ _ROWS_ON_CPU = (
     *("exact", "exact-cold", "exact-no-prefix", "exact-int8", "exact-int8-no-prefix", "fast"),
     *("transformers", "transformers-kv", *OPENVINO, *OUR_INDEXING, "ms-marco-MiniLM-L6-v2"),
 )
-_ROWS_ON_GPU = tuple(row for row in ROWS if row not in ("cascade", *OPENVINO))
-_PAPER_PEERS = ("Qwen3-Reranker-4B", "bge-reranker-v2-gemma", "LAMAR-600m", "zerank-2")
+_ROWS_ON_GPU = tuple(row for row in ROWS if row not in ("cascade", CALIBRATED, FROM_FILE, *OPENVINO))
+_PAPER_ROWS = (
+    "exact",
+    "transformers",
+    "indexing",
+    "Qwen3-Reranker-4B",
+    "bge-reranker-v2-gemma",
+    "LAMAR-600m",
+    "zerank-2",
+)
 
 
 @dataclass(frozen=True)
@@ -37,8 +45,10 @@ class Plan:
     repetitions: int | None = None
     index_documents: int | None = None
     rounds: int = 1
-    depth: int | None = None
-    keep: float = 0.5
+    fast: Mapping[str, Any] = field(default_factory=dict)  # fields of the named setting
+    readouts: Sequence[Path] = ()  # each is a row
+    calibration_queries: int | None = None
+    calibration: Mapping[str, Any] = field(default_factory=dict)  # arguments of `Reranker.calibrate`
     rescore: int = DEFAULT_RESCORE
     seed: int = 0
     vllm_options: Mapping[str, Any] = field(default_factory=dict)
@@ -56,19 +66,25 @@ class Plan:
         check_range("repetitions", self.repetitions, 1, 10_000)
         check_range("index_documents", self.index_documents, 1, 100_000)
         check_range("rounds", self.rounds, 1, 100)
-        check_range("depth", self.depth, 1)
-        check_range("keep", self.keep, 0.01, 1)
+        check_range("depth", self.fast.get("depth"), 1)
+        check_range("keep", self.fast.get("keep"), 0.01, 1)
+        check_range("calibrate", self.calibration_queries, 1)
+        if missing := [path for path in self.readouts if not path.is_file()]:
+            raise SkimrankError(f"{missing[0]}: no such file")
+        if FROM_FILE in self.rows and not self.readouts:
+            raise SkimrankError(f"the row {FROM_FILE} needs --readout FILE")
 
     def completed(self, on_gpu: bool) -> "Plan":
         if "gpu" in self.tiers and not on_gpu:
             raise SkimrankError("the gpu tier needs a CUDA device")
-        rows = _ROWS_ON_GPU if on_gpu else _ROWS_ON_CPU
+        usual = _PAPER_ROWS if self.paper else _ROWS_ON_GPU if on_gpu else _ROWS_ON_CPU
+        implied = {CALIBRATED: self.calibration_queries or self.calibration, FROM_FILE: self.readouts}
         tiers = TIERS if on_gpu else TIERS[1:]
         return replace(
             self,
             model=self.model or (DEFAULT_MODEL if on_gpu or self.paper else SMALL_MODEL),
             workloads=self.workloads or (MADE_UP if on_gpu and not self.paper else MADE_UP[:1]),
-            rows=self.rows or (("exact", "transformers", "indexing", *_PAPER_PEERS) if self.paper else rows),
+            rows=list(dict.fromkeys([*(self.rows or usual), *(row for row, asked in implied.items() if asked)])),
             tiers=sorted(set(self.tiers), key=TIERS.index) or (tiers[:1] if self.paper else tiers),
             query_tokens=self.query_tokens or (QUERY_TOKENS,),
             repetitions=self.repetitions or (10 if on_gpu else 3),

@@ -21,6 +21,8 @@ class Row:
     tier: str | None = None  # where the documents were
     cache: Cache | None = None
     setting: str | None = None  # of `fast`
+    readout: str | None = None  # the file that the user gave for it
+    agreement: float | None = None  # with `exact`, as calibration found it
     forward_pps: float | None = None
     with_vision_pps: float | None = None
     wall_pps: float | None = None

@@ -20,12 +20,17 @@ class Ours(NamedTuple):
     backend: Backend = "native"
 
 
+# `fast` at the setting that calibration chooses on the workload, and at that of a readout file.
+CALIBRATED = "fast-calibrated"
+FROM_FILE = "fast-readout"
 OURS = {
     "exact": Ours("exact"),
     "exact-cold": Ours("exact", prefixes="cold"),
     "exact-no-prefix": Ours("exact", prefixes="off"),
     "exact-overflow": Ours("exact", prefixes="overflow"),
     "fast": Ours("fast"),
+    CALIBRATED: Ours("fast"),
+    FROM_FILE: Ours("fast"),
     "cascade": Ours("cascade"),
     "exact-int8": Ours("exact", "int8"),
     "exact-int8-no-prefix": Ours("exact", "int8", "off"),
@@ -43,7 +48,7 @@ OPENVINO = ("openvino", "openvino-int8", "openvino-int8-static")
 PEERS = ("transformers", "transformers-compile", "transformers-kv", *OPENVINO, "stock-vllm")
 ROWS = (*OURS, *PEERS, *OUR_INDEXING, *TEXT_MODELS)
 
-_NAMES = {ours: name for name, ours in OURS.items()}
+_NAMES = {ours: name for name, ours in reversed(OURS.items())}
 
 
 def named(ours: Ours) -> str | None:
@@ -66,6 +71,6 @@ def systems_of(row: str, has_prefixes: bool) -> list[str]:
     """What is timed when a row is asked for. With no prefixes, the ways of using them are all one."""
     if row in OUR_INDEXING:
         return [row, PEER_INDEXING]
-    if row in OURS and not has_prefixes:
+    if row in OURS and OURS[row].prefixes != "warm" and not has_prefixes:
         return [_NAMES[OURS[row]._replace(prefixes="warm")]]
     return [row]

@@ -13,6 +13,7 @@ from skimrank_engine.errors import SkimrankError, blame
 from skimrank_engine.settings import DEFAULT_MODEL, Settings, check_range
 
 from .bench_check import bench_check
+from .bench_options import Target, given
 from .bench_serve import bench_serve
 from .bench_tables import print_report
 from .options import Json, model_flags, parse_pair
@@ -52,7 +53,12 @@ def bench(
     rounds: Annotated[int, typer.Option(help="Time every row this many times in turn, and keep its fastest.")] = 1,
     batch_size: Annotated[list[int] | None, typer.Option(help="Peers try only these, instead of searching.")] = None,
     depth: Annotated[int | None, typer.Option(help="Layers in fast mode: 16, or 12 for SmolVLM.")] = None,
-    keep: Annotated[float, typer.Option(help="The share of visual tokens that fast mode keeps.")] = 0.5,
+    keep: Annotated[float | None, typer.Option(help="The share of visual tokens that fast mode keeps: 0.5.")] = None,
+    readout: Annotated[list[Path] | None, typer.Option(help="Also time fast mode with this readout file.")] = None,
+    calibrate: Annotated[
+        int | None, typer.Option(help="Also time the setting that calibration chooses on so many untimed queries.")
+    ] = None,
+    target: Target = None,
     seed: Annotated[int, typer.Option(help="Varies the lengths and the queries.")] = 0,
     vllm_option: Annotated[
         list[str] | None, typer.Option(parser=parse_pair, metavar="NAME=VALUE", help="An argument for vLLM's engines.")
@@ -78,8 +84,10 @@ def bench(
         repetitions=repetitions,
         index_documents=index_documents,
         rounds=rounds,
-        depth=depth,
-        keep=keep,
+        fast=given(depth=depth, keep=keep),
+        readouts=readout or (),
+        calibration_queries=calibrate,
+        calibration=given(target=target),
         seed=seed,
         vllm_options=dict(cast(list[tuple[str, Any]], vllm_option or [])),
         work_dir=work_dir,

@@ -1,10 +1,11 @@
 """The speed benchmark's results on a terminal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from skimrank_bench.speed.systems import PEER_INDEXING, PEERS, in_own_dtype
+from skimrank_bench.speed.systems import CALIBRATED, PEER_INDEXING, PEERS, in_own_dtype
+from skimrank_engine.errors import printable
 
 from .output import print_table
 
@@ -42,26 +43,37 @@ _COST = {
     "tflops_per_second": ("TFLOP/s", "{:.3g}"),
     "share_of_matrix_rate": ("of matrix rate", "{:.0%}"),
     "peak_bytes": ("peak MB", "{:,.0f}"),
-    "stored_bytes": ("MB a document", "{:.2f}"),
+    "stored_bytes": ("MB a document", "{:.3g}"),
 }
 
 
 def print_report(report: "Report", with_published: bool) -> None:
     machine, ceilings = report.machine, ", ".join(f"{name} {rate:.3g}" for name, rate in report.ceilings.items())
-    print(f"{report.model} on {machine['device']}, {machine['dtype']}; {ceilings}\nfast: {report.setup['fast']}")
+    print(f"{report.model} on {machine['device']}, {machine['dtype']}; {ceilings}")
     for workload in dict.fromkeys(row.workload for row in report.rows):
-        rows = [asdict(row) for row in report.rows if row.workload == workload]
-        print(f"\n{workload}")
+        rows = [_with_name(asdict(row)) for row in report.rows if row.workload == workload]
+        print(f"\n{printable(workload)}")
         _print_rows(rows, ("system", "tier", "weights"), _SPEED)
         _print_more([_with_caveat(row) for row in rows if row["cache"]], _ERRORS)
         _print_more([_with_ratios(row) for row in rows if row["against"]], _RATIOS)
         _print_more([row for row in rows if row["wall_pps"]], _COST)
-        for row in rows:
-            if row["note"]:
-                print(f"{row['system']}: {row['note']}")
+        for remark in dict.fromkeys(remark for row in rows for remark in _remarks(row)):
+            print(printable(remark))
     if with_published:
         print(f"\n{report.published['source']}")
         _print_rows(report.published["rows"], ("system",), {"ndcg_at_10": ("NDCG@10", "{}")} | _SPEED | _COST)
+
+
+def _with_name(row: dict[str, Any]) -> dict[str, Any]:
+    return row | {"system": f"fast, {row['readout']}"} if row["readout"] else row
+
+
+def _remarks(row: dict[str, Any]) -> Iterator[str]:
+    if row["setting"]:
+        was_chosen = row["readout"] or row["system"] == CALIBRATED
+        yield f"{row['system']}: {row['setting']}" + (f"; agreement {row['agreement']:.2f}" if was_chosen else "")
+    if row["note"]:
+        yield f"{row['system']}: {row['note']}"
 
 
 def _with_caveat(row: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from skimrank_engine.api.values import require
 from skimrank_engine.errors import SkimrankError, listed, printable
 from skimrank_engine.settings import DEFAULT_RESCORE, Mode, Order, Settings
 
+from .bench_options import Target, given
 from .options import Encoding, Instruction, Json, model_flags, parse_pair
 from .output import note, print_json, print_table
 
@@ -57,7 +58,7 @@ def evaluate(
     rescore: Annotated[int, typer.Option(help="Candidates that a cascade scores again.")] = DEFAULT_RESCORE,
     instruction: Instruction = None,
     calibrate: Annotated[int, typer.Option(help="Fit the readout on so many queries, which are not tested.")] = 0,
-    target: Annotated[float | None, typer.Option(help="With --calibrate: the agreement to reach.")] = None,
+    target: Target = None,
     fast_order: Annotated[Order | None, typer.Option(help="With --calibrate: the prompt order.")] = None,
     depth: Annotated[int | None, typer.Option(help="With --calibrate: the layers that run.")] = None,
     keep: Annotated[float | None, typer.Option(help="With --calibrate: the share of visual tokens.")] = None,
@@ -65,7 +66,6 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure ranking quality on judged collections. Run it again to resume."""
-    search = {"target": target, "order": fast_order, "depth": depth, "keep": keep}
     protocol = Protocol(
         preset_name=preset,
         measures=measure or (),
@@ -91,7 +91,7 @@ def evaluate(
         rescore=rescore,
         instruction=instruction,
         calibration_queries=calibrate,
-        calibration={name: value for name, value in search.items() if value is not None},
+        calibration=given(target=target, order=fast_order, depth=depth, keep=keep),
     )
     if len(datasets) > 1 and (run or qrels):
         raise SkimrankError("--run and --qrels belong to one collection; evaluate each on its own")
