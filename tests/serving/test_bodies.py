@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skimrank_engine.documents.text import well_formed
-from skimrank_engine.scoring.results import Part
+from skimrank_engine.scoring.results import Part, Ranking
 
 JSON = {"Content-Type": "application/json"}
 REQUEST = {"query": "fare?", "documents": ["bal"]}
@@ -181,6 +181,6 @@ def test_a_reply_says_where_in_a_page_the_best_window_lies(client, reranker, mon
     (result,) = reranker.rank("fare?", ["bal"])
     result.parts = [Part(0.0, 0, 3, None, None, (0, top, 1, top + 0.5)) for top in (0, 0.5)]
     result.best_part = 1
-    monkeypatch.setattr(reranker.engine, "rank", lambda *_: [result])
+    monkeypatch.setattr(reranker.engine, "rank", lambda *_: Ranking([result]))
     (row,) = post(client, REQUEST).json()["results"]
     assert (row["page"], row["box"]) == (3, [0, 0.5, 1, 1])

@@ -50,7 +50,8 @@ def test_a_refused_put_keeps_the_old_document(client):
 
 
 def test_many_at_once_stores_the_good_and_names_the_bad(client, reranker):
-    assert client.post("/v1/documents", json={"documents": {"a": "x", "b": "y"}}).json() == {"ids": ["a", "b"]}
+    stored = client.post("/v1/documents", json={"documents": {"a": "x", "b": "y"}}).json()
+    assert (stored["ids"], stored["counts"]["added"]) == (["a", "b"], 2)
     reply = client.post("/v1/documents", json={"documents": {"good": "z", "bad": {"pdf": base64_of(DECK[:40])}}})
     assert (reply.status_code, list(reply.json()["failures"])) == (400, ["bad"])
     assert {"a", "b", "good", "bad"} & set(reranker.ids()) == {"a", "b", "good"}

@@ -40,9 +40,9 @@ def test_the_rank_key_can_only_rank(serve, reranker):
     allowed = set()
     for route in router.routes:
         for method in route.methods:
-            if client.request(method, route.path_format.format(id="t0", number=1), json={}).status_code != 403:
+            if client.request(method, route.path_format.format(id="t0"), json={}).status_code != 403:
                 allowed.add(route.path_format)
-    ranking = {"/rerank", "/v1/rerank", "/v2/rerank", "/score", "/v1/score"}
+    ranking = {"/rerank", "/v1/rerank", "/v2/rerank", "/score", "/v1/score", "/v1/search", "/v1/locate"}
     assert allowed == {*ranking, "/info", "/v1/models", "/live", "/health"}
     assert client.post("/v2/rerank", json={"query": "fare?", "ids": ["t0"]}).status_code == 200
     assert client.get("/v1/documents/t0", headers=bearing("all")).status_code == 200

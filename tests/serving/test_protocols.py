@@ -168,7 +168,7 @@ def test_vllms_score(client, reranker, texts, route, names):
         ({"documents": ["a"], "top_n": -1}, 400, "top_n"),
         ({"documents": ["a"], "mode": "quick"}, 400, "mode"),
         ({"documents": ["a"], "query": " bal" * 20_000}, 400, "8,192 tokens"),
-        ({"documents": ["a"], "query": {"image": "AAAA"}}, 400, "the query must be text"),
+        ({"documents": ["a"], "query": {"image": "?"}}, 400, "the query: an image"),
         ({"documents": ["a"], "retriever_scores": [1, 2]}, 400, "retriever_scores"),
         ({"documents": ["a"], "truncate_prompt_tokens": 5}, 400, "no room"),
         ({"documents": ["a"], "mode": "fast", "instruction": "Another."}, 400, "instruction"),

@@ -70,6 +70,9 @@ def serve(
     max_documents: Annotated[int, typer.Option(help="In a request.")] = _DEFAULT.max_documents,
     max_pages: Annotated[int, typer.Option(help="Over all the documents of a request.")] = _DEFAULT.max_pages,
     max_tokens: Annotated[int, typer.Option(help="Over all the documents of a request.")] = _DEFAULT.max_tokens,
+    max_page_size: Annotated[
+        int, typer.Option(help="In pixels, of a page that is asked for.")
+    ] = _DEFAULT.max_page_size,
     max_image_pixels: Annotated[int, typer.Option(min=1, help="Of an image as it is sent.")] = 64_000_000,
     max_decoding_bytes: Annotated[
         int, typer.Option(parser=_size, metavar="SIZE", help="The memory that decoding one image may take.")
@@ -98,6 +101,7 @@ def serve(
         max_documents=max_documents,
         max_pages=max_pages,
         max_tokens=max_tokens,
+        max_page_size=max_page_size,
         body_seconds=body_seconds,
     )
     if not (api_key or allow_unauthenticated or is_loopback(host)):
@@ -119,7 +123,10 @@ def serve(
 
             adopt_hub_log()
             limits = Limits(
-                bytes=max_body_bytes, pages=max_pages, pixels=max_image_pixels, decoding_bytes=max_decoding_bytes
+                bytes=max_body_bytes,
+                pages=max(max_pages, Limits.pages),  # a request may ask for a few pages of a longer file
+                pixels=max_image_pixels,
+                decoding_bytes=max_decoding_bytes,
             )
             reranker = loaded.enter_context(load(replace(settings, progress=False), limits=limits))
             _exit_on_sigterm()  # a local Ray has put its own handler there, which would stop it under the replicas

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter, itemgetter
+from typing import TypeVar
 
-from skimrank_engine.api.files import Document
 from skimrank_engine.api.values import Result
 from skimrank_engine.errors import SkimrankError
 
+Q = TypeVar("Q")
+D = TypeVar("D")
 
-def score_pairs(
-    rank: Callable[[str, list[Document]], list[Result]], pairs: Iterable[tuple[str, Document]]
-) -> Iterator[Result]:
+
+def score_pairs(rank: Callable[[Q, list[D]], list[Result]], pairs: Iterable[tuple[Q, D]]) -> Iterator[Result]:
     """In the pairs' order. Neighbours that share a query are ranked together, and only they are held in memory."""
     first = 0
     for query, run in groupby(pairs, itemgetter(0)):

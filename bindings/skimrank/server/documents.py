@@ -43,7 +43,10 @@ class ContentPart(BaseModel):
 
 
 class Fields(BaseModel):
-    """One document. `image` and `pdf` are base64 or data URLs. Other fields are echoed, and read by `rank_fields`."""
+    """One document. `image` and `pdf` are base64 or data URLs. Other fields are echoed, and read by `rank_fields`.
+
+    Beside a file, `page` ranks only that page. With `same_as`, it is a page of the document at that position.
+    """
 
     model_config = ConfigDict(extra="allow")
 
@@ -60,7 +63,9 @@ class Fields(BaseModel):
         elif self.content is not None:
             elements.append(self.content)
         if not elements:
-            raise SkimrankError("it has no text, image, pdf or content; name its fields in `rank_fields`")
+            raise SkimrankError(
+                "it has no text, image, pdf or content; name its fields in `rank_fields`, or give stored ones as `ids`"
+            )
         return elements
 
     def chosen_text(self, names: Sequence[str]) -> str:
@@ -84,14 +89,14 @@ def to_document(given: Given, name: str, rank_fields: Sequence[str] | None = Non
         return given.chosen_text(rank_fields) if rank_fields else given.elements()
 
 
-def to_query(given: Given) -> str:
+def to_query(given: Given) -> str | list[Element]:
+    """A list only if it holds an image."""
     if isinstance(given, str):
         return given
     with blame("the query", SkimrankError):
         elements = given.elements()
-    if len(texts := [element for element in elements if isinstance(element, str)]) < len(elements):
-        raise SkimrankError("the query must be text; only documents may hold images")
-    return "\n".join(texts)
+    texts = [element for element in elements if isinstance(element, str)]
+    return "\n".join(texts) if len(texts) == len(elements) else elements
 
 
 def echoed(given: Given) -> dict[str, Any]:
@@ -111,14 +116,14 @@ def content_parts(source: Source) -> list[dict[str, object]]:
         if item.kind == "text":
             parts.append({"type": "text", "text": item.text})
         elif item.kind == "pdf":
-            parts.append({"type": "file", "file": {"file_data": _data_url("application/pdf", item.data)}})
+            parts.append({"type": "file", "file": {"file_data": data_url("application/pdf", item.data)}})
         else:
-            url = _data_url(Image.MIME.get(open_image(item.data).format or ""), item.data)
+            url = data_url(Image.MIME.get(open_image(item.data).format or ""), item.data)
             parts.append({"type": "image_url", "image_url": {"url": url}})
     return parts
 
 
-def _data_url(kind: str | None, data: bytes) -> str:
+def data_url(kind: str | None, data: bytes) -> str:
     return f"data:{kind or 'application/octet-stream'};base64,{base64.b64encode(data).decode()}"
 
 

@@ -31,6 +31,8 @@ _STATUSES = (
     (StoppedError | StoreError, 503),
     (SkimrankError, 400),
 )
+# A client raises these again by name, since a status alone may also come from a wrong route or a proxy.
+_NAMED = (NotFiniteError, OverloadedError, StoreError, UnknownIdError)
 
 
 def error_reply(error: Exception, scope: Scope) -> Response:
@@ -38,7 +40,9 @@ def error_reply(error: Exception, scope: Scope) -> Response:
     if scope.get("state", {}).get("tei"):
         return tei_refusal(status, message)
     if isinstance(error, IndexingError):
-        return refusal(status, message, failures=error.failures)
+        return refusal(status, message, failures=error.failures, counts=error.counts)
+    if kind := next((kind for kind in _NAMED if isinstance(error, kind)), None):
+        return refusal(status, message, kind=kind.__name__)
     reply = refusal(status, message)
     if isinstance(error, RoutingError):
         reply.headers.update(error.headers or {})

@@ -20,8 +20,11 @@ from .uploads import Uploads
 
 # No public DNS record can give out these names.
 _OWN_NAMES = ("localhost", "host.docker.internal", "host.containers.internal")
-# Some clients ask for the last two before they rank. Whatever is not listed needs the API key.
-_RANK_KEY_PATHS = {"/rerank", "/v1/rerank", "/v2/rerank", "/score", "/v1/score", "/v1/search", "/info", "/v1/models"}
+# Some clients ask for the last three before they rank. Whatever is not listed needs the API key.
+_RANK_KEY_PATHS = {
+    *("/rerank", "/v1/rerank", "/v2/rerank", "/score", "/v1/score", "/v1/search"),
+    *("/v1/locate", "/info", "/v1/models"),
+}
 
 
 def media_type(headers: Headers) -> str:

@@ -89,6 +89,13 @@ class _EngineFamilies:
             _add_histogram(self.waits, [*labels, stage], tally.waits)
             _add_histogram(self.seconds, [*labels, stage], tally.seconds)
             _add_histogram(self.tokens, [*labels, stage], tally.tokens)
+        if disk := activity.disk:
+            self.stored.add_metric([*labels, "catalogue"], disk.catalogue_bytes)
+            self.stored.add_metric([*labels, "indexed"], disk.indexed_bytes)
+            self.stored.add_metric([*labels, "inline"], disk.inline_bytes)
+            self.free.add_metric(labels, disk.free_bytes)
+            if disk.quota_bytes is not None:
+                self.quota.add_metric(labels, disk.quota_bytes)
 
 
 def _add_histogram(family: HistogramMetricFamily, labels: list[str], histogram: engine.Histogram) -> None:

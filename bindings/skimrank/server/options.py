@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from skimrank_engine.api.values import Allowance
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.settings import DEFAULT_RESCORE, Mode, check_choice, check_range
 
@@ -28,11 +29,12 @@ class ServerOptions:
     max_pages: int = 2_000
     max_tokens: int = 4_000_000
 
+    max_page_size: int = 4_096  # pixels along the longer side of a page that is asked for
     body_seconds: float = 30  # that a body may pause for, and that headers may take
 
     def __post_init__(self) -> None:
         check_choice("mode", self.mode, Mode)
-        for name in ("rescore", "max_body_bytes", "max_documents", "max_pages", "max_tokens"):
+        for name in ("rescore", "max_body_bytes", "max_documents", "max_pages", "max_tokens", "max_page_size"):
             check_range(name, getattr(self, name), 1)
         check_range("body_seconds", self.body_seconds, 0.001)
         for name, key in (("API key", self.api_key), ("rank key", self.rank_key)):
@@ -40,6 +42,10 @@ class ServerOptions:
                 raise SkimrankError(f"the {name} is blank")
         if self.rank_key and (not self.api_key or self.api_key.strip() == self.rank_key.strip()):
             raise SkimrankError("a rank key needs an API key too, and a different one")
+
+    def allowance(self) -> Allowance:
+        """A new one, for one request."""
+        return Allowance(self.max_pages, self.max_tokens)
 
     @property
     def max_text_bytes(self) -> int:

@@ -109,6 +109,15 @@ def _replaced(body: bytes, digits: bytes) -> bytearray:
     return mended
 
 
-def _ids(value: Any, names_documents: bool) -> list[str]:
-    ids = value.get("documents" if names_documents else "ids") if isinstance(value, dict) else None
-    return [id_ for id_ in ids if isinstance(id_, str)] if isinstance(ids, dict if names_documents else list) else []
+def _ids(value: Any, names_documents: bool) -> list[Any]:
+    if not isinstance(value, dict):
+        return []
+    documents = value.get("documents")
+    if names_documents:
+        return list(documents) if isinstance(documents, dict) else []
+    stored = [each for each in _listed(documents) if isinstance(each, dict) and each.keys() <= {"id", "page"}]
+    return _listed(value.get("ids")) + stored
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -7,15 +7,16 @@ from typing import Any, Literal, NamedTuple, NotRequired, cast
 
 from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's own
 
-from skimrank_engine.api.values import Box, Part, Result
-from skimrank_engine.settings import Mode
+from skimrank_engine.api.values import Box, IndexCounts, Part, Ranking, Result
+from skimrank_engine.settings import Mode, TextAs
 
+from .candidates import GivenId, from_id
 from .documents import Given, echoed
-from .requests import RerankRequest
+from .requests import Ordering, RerankRequest
 
 
 class Scored(NamedTuple):
-    results: list[Result]
+    results: Ranking
     warnings: list[str]  # about the request as a whole
 
 
@@ -29,6 +30,9 @@ class Details(TypedDict):
     box: NotRequired[Box]
     warnings: NotRequired[Sequence[str]]
     parts: NotRequired[list[Part]]
+    best_part: NotRequired[int]
+    text_as: NotRequired[TextAs | None]
+    tokens: NotRequired[int]
 
 
 class Ranked(Details):
@@ -66,6 +70,12 @@ class Envelope(TypedDict):
 
 class RerankReply(Envelope):
     results: list[Ranked]
+    unknown: NotRequired[list[GivenId]]
+
+
+class SearchReply(Envelope):
+    results: list[Ranked]
+    left_out: int  # pages that have no text, and were not scored
 
 
 class ScoreReply(Envelope):
@@ -75,6 +85,22 @@ class ScoreReply(Envelope):
 class StoredDocument(TypedDict):
     id: str
     content: list[dict[str, object]]
+
+
+class PutReply(TypedDict):
+    ids: list[str]
+    counts: IndexCounts
+
+
+class ListedDocument(TypedDict):
+    id: str
+    pages: int
+    textless_pages: int
+
+
+class Listing(TypedDict):
+    documents: list[ListedDocument]
+    next: str | None
 
 
 class ModelCard(TypedDict):
@@ -92,13 +118,27 @@ class ModelList(TypedDict):
 
 
 def rerank_reply(request: RerankRequest, given: list[Given] | None, scored: Scored, model: str) -> RerankReply:
-    results = []
-    for result in scored.results[: request.top_n or None]:
-        row = cast(Ranked, {"relevance_score": result.score, **_details(result, request.return_parts)})
-        if given is not None and request.return_documents is not False:
-            row["document"] = echoed(given[result.index])
-        results.append(row)
-    return {**_envelope(scored, model), "results": results}
+    reply: RerankReply = {**_envelope(scored, model), "results": _ranked(request, scored)}
+    if given is not None and request.return_documents is not False:
+        echoing = set()  # a document's text goes with its best page only, or a reply could be its square
+        for row in reply["results"]:
+            if row["index"] not in echoing:
+                row["document"] = echoed(given[row["index"]])
+                echoing.add(row["index"])
+    if request.skip_unknown:
+        reply["unknown"] = list(map(from_id, scored.results.unknown))
+    return reply
+
+
+def search_reply(request: Ordering, scored: Scored, model: str) -> SearchReply:
+    return {**_envelope(scored, model), "results": _ranked(request, scored), "left_out": scored.results.left_out}
+
+
+def _ranked(request: Ordering, scored: Scored) -> list[Ranked]:
+    return [
+        cast(Ranked, {"relevance_score": result.score, **_details(result, request.return_parts)})
+        for result in scored.results[: request.top_n or None]
+    ]
 
 
 def tei_reply(request: RerankRequest, texts: list[str], scored: Scored) -> list[TeiRanked]:
@@ -137,6 +177,9 @@ def _details(result: Result, with_parts: bool | None = False) -> Details:
         details["warnings"] = result.warnings
     if with_parts:
         details["parts"] = result.parts
+        details["best_part"] = result.best_part
+        details["text_as"] = result.text_as
+        details["tokens"] = result.tokens
     return details
 
 
@@ -152,6 +195,10 @@ def _envelope(scored: Scored, model: str) -> Envelope:
     warnings = list(scored.warnings)
     if cut := sum(result.truncated for result in scored.results):
         warnings.append(f"truncated {cut} of {len(scored.results)} documents")
+    if scored.results.unknown:
+        warnings.append(f"skipped {len(scored.results.unknown)} unknown ids")
+    if scored.results.left_out:
+        warnings.append(f"left out {scored.results.left_out} pages that have no text")
     if warnings:
         envelope["meta"] = {"warnings": warnings}
     return envelope

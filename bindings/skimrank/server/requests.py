@@ -1,12 +1,15 @@
 """Request bodies. One model takes Cohere's, Jina's, TEI's and vLLM's fields, since their routes collide."""
 
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field, model_validator
 
+from skimrank_engine.api.values import Id
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.settings import Mode
 
+from ..places import Place
+from .candidates import GivenId, StoredPage, names_stored, to_id
 from .documents import Given
 
 T = TypeVar("T")
@@ -47,21 +50,43 @@ class Scoring(BaseModel):
             raise SkimrankError(f"{what} is too long, and can be truncated only on the right")
 
 
-class RerankRequest(Scoring):
+class Ordering(Scoring):
+    query: Given
+    top_n: Count | None = Field(None, description="0 is all.")
+    return_parts: bool | None = Field(None, description="Adds the logit of every page or window.")
+    fusion_weight: float | None = Field(None, ge=0, le=1)
+
+
+class SearchRequest(Ordering):
+    candidates: int | None = Field(None, ge=1, description="How many pages BM25 hands to the model.")
+    textless: Count | None = Field(None, description="How many pages with no text are scored too.")
+
+
+class RerankRequest(Ordering):
     """Give one of `documents`, `ids` and `texts`. `texts` selects TEI's reply."""
 
-    query: Given
     documents: Many[Given] | Given | None = None
-    ids: Many[str] | None = None
+    ids: Many[GivenId] | None = None
     texts: Many[str] | None = None
-    top_n: Count | None = Field(None, description="0 is all.")
     rank_fields: Annotated[Many[str], Field(max_length=64)] | None = None
     return_documents: bool | None = Field(None, description="True unless given.")
     return_text: bool | None = Field(None, description="For `texts`; false unless given.")
-    return_parts: bool | None = Field(None, description="Adds the logit of every page or window.")
     retriever_scores: Many[float] | None = Field(None, description="One for each candidate, to fuse with the model's.")
     lower_is_better: bool | None = Field(None, description="The retriever's scores are distances.")
-    fusion_weight: float | None = Field(None, ge=0, le=1)
+    per_page: bool | None = Field(None, description="A result for each page or window, across all candidates.")
+    skip_unknown: bool | None = Field(None, description="Ids and pages that are not stored go to `unknown`.")
+
+    @model_validator(mode="after")
+    def _take_ids_among_documents(self) -> Self:
+        """Some clients can send nothing but `documents`."""
+        documents = [] if self.documents is None else as_list(self.documents)
+        if documents and self.ids is None and not self.rank_fields and all(map(names_stored, documents)):
+            self.ids = [StoredPage.model_validate(getattr(document, "model_extra", None)) for document in documents]
+            self.documents = None
+        return self
+
+    def stored(self) -> list[Id] | None:
+        return None if self.ids is None else list(map(to_id, self.ids))
 
     def given(self) -> list[Given] | None:
         """The inline documents, or None for a request by id."""
@@ -70,6 +95,8 @@ class RerankRequest(Scoring):
         if [documents, self.ids, self.texts].count(None) != 2:
             raise SkimrankError("give one of documents, ids and texts")
         if self.texts is not None:
+            if self.per_page:
+                raise SkimrankError("`per_page` needs `documents` or `ids`")
             return list(self.texts)
         return None if documents is None else as_list(documents)
 
@@ -83,10 +110,22 @@ class ScoreRequest(Scoring):
 
 class PutRequest(BaseModel):
     documents: dict[str, Given] = Field(description="By id.")
+    instruction: str | None = Field(None, description="That of the prefixes to store.")
+    prefixes: bool | None = Field(None, description="Also stores those of `exact`, which are large.")
+
+
+class DeleteRequest(BaseModel):
+    ids: Many[str]
+
+
+class LocateRequest(BaseModel):
+    places: Many[Place]
+    prefix: str = ""
+    skip_unknown: bool = False
 
 
 # The fields above that can hold a list of documents, or as many of something else.
-COUNTED = ("documents", "ids", "texts", "items", "text_2", "data_2", "queries", "text_1", "data_1")
+COUNTED = ("documents", "ids", "texts", "items", "text_2", "data_2", "queries", "text_1", "data_1", "places")
 
 
 def as_list(given: list[Given] | Given) -> list[Given]:

@@ -69,7 +69,10 @@ async def answer(request: Request, work: Callable[[], object]) -> Response:
     def timed() -> Response:
         started = time.perf_counter()
         body = work()
-        return json_reply(body, headers={"Server-Timing": f"work;dur={(time.perf_counter() - started) * 1e3:.3f}"})
+        milliseconds = 1e3 * (time.perf_counter() - started)
+        reply = body if isinstance(body, Response) else json_reply(body)
+        reply.headers["Server-Timing"] = f"work;dur={milliseconds:.3f}"
+        return reply
 
     async def disconnection() -> None:
         while (await request.receive())["type"] != "http.disconnect":

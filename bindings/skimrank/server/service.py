@@ -1,37 +1,40 @@
-"""What the routes ask of the reranker. These methods block, and run on the threads of `Reranker.pending`."""
+"""One served reranker: its state, its stored documents, and what it says of itself."""
 
+import threading
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import HTTPException
-from scipy.special import logit
+from fastapi import HTTPException, Response
 
 from skimrank_engine.api.files import Document
-from skimrank_engine.api.values import Allowance, Result
-from skimrank_engine.engine import RankOptions
-from skimrank_engine.errors import SkimrankError
+from skimrank_engine.api.values import IndexCounts, PageOptions, TooLargeError
 
-from ..integrations.pairs import score_pairs
 from ..reranker import Reranker
 from .calibration import Calibrations
-from .documents import Given, content_parts, to_document, to_query
+from .documents import content_parts
 from .metrics import Metrics
 from .options import ServerOptions
-from .replies import ModelCard, ModelList, Scored, StoredDocument
-from .requests import RerankRequest, ScoreRequest, Scoring, as_list
+from .pages import PageReply, PageRequest, page_reply
+from .replies import ListedDocument, Listing, ModelCard, ModelList, StoredDocument
+from .scoring import Ranker
+
+_PAGES_AT_ONCE = 4  # a large one takes 50 MB until it is compressed
 
 
 class Service:
     def __init__(self, reranker: Reranker, options: ServerOptions) -> None:
-        self.reranker, self.engine, self.options = reranker, reranker.engine, options
+        self.reranker = reranker
+        self.engine = reranker.engine
+        self.options = options
         model = Path(self.engine.settings.model).expanduser()
         # A folder's path is nobody's business but the operator's.
         self.name = options.name or (model.resolve().name if model.is_dir() else str(self.engine.settings.model))
         self.metrics = Metrics(reranker)
+        self.ranker = Ranker(self.engine, options, self.metrics.count_pairs)
         self.calibrations = Calibrations(reranker, options.instruction)
+        self._drawing = threading.Semaphore(_PAGES_AT_ONCE)
         self._started = int(time.time())
         self.warm = False
         self.failure: Exception | None = None  # of the warm-up
@@ -61,39 +64,30 @@ class Service:
         if outage := self.engine.outage():
             raise HTTPException(503, outage)
 
-    def rerank(self, request: RerankRequest, given: list[Given] | None) -> Scored:
-        options = replace(
-            self._rank_options(request),
-            retriever_scores=request.retriever_scores,
-            lower_is_better=bool(request.lower_is_better),
-            fusion_weight=request.fusion_weight,
-        )
-        documents = None if given is None else _documents(given, request.rank_fields)
-        query = to_query(request.query)
-        return self._rank(request, query, documents, request.ids, options, self._allowance())
-
-    def score(self, request: ScoreRequest) -> Scored:
-        queries, documents = list(map(to_query, as_list(request.queries))), _documents(as_list(request.documents))
-        if len(queries) not in (1, len(documents)):
-            raise SkimrankError(f"give one query, or one for each of the {len(documents)} documents")
-        options, allowance = self._rank_options(request), self._allowance()
-        warnings: set[str] = set()
-
-        def rank(query: str, own: list[Document]) -> list[Result]:
-            scored = self._rank(request, query, own, None, options, allowance)
-            warnings.update(scored.warnings)
-            return scored.results
-
-        queries *= len(documents) if len(queries) == 1 else 1
-        results = list(score_pairs(rank, zip(queries, documents, strict=True)))
-        return Scored(results, sorted(warnings))
-
-    def put(self, documents: Mapping[str, Document]) -> None:
-        self.engine.admit(documents, self._allowance())
-        self.reranker.index(documents, instruction=self.options.instruction)
+    def put(
+        self, documents: Mapping[str, Document], instruction: str | None = None, prefixes: bool = False
+    ) -> IndexCounts:
+        self.engine.admit(documents, self.options.allowance())
+        return self.reranker.index(documents, instruction=instruction or self.options.instruction, prefixes=prefixes)
 
     def get(self, id_: str) -> StoredDocument:
         return {"id": id_, "content": content_parts(self.engine.source(id_))}
+
+    def listing(self, after: str, prefix: str, limit: int) -> Listing:
+        """Without the paths that they were indexed from."""
+        rows = self.engine.documents(after=after, limit=limit + 1, prefix=prefix)
+        documents: list[ListedDocument] = [
+            {"id": row.id, "pages": row.pages, "textless_pages": row.textless_pages} for row in rows[:limit]
+        ]
+        return {"documents": documents, "next": rows[limit - 1].id if len(rows) > limit else None}
+
+    def page(self, id_: str, asked: PageRequest) -> PageReply | Response:
+        if asked.size and asked.size > self.options.max_page_size:
+            raise TooLargeError("pixels along a page's side", self.options.max_page_size)
+        size = 1 if asked.format == "text" else asked.size
+        with self._drawing:
+            page = self.engine.page(id_, PageOptions(asked.page, size, asked.item, asked.start, asked.end))
+            return page_reply(page, asked.format)
 
     def info(self) -> dict[str, object]:
         """TEI's fields, and then our own."""
@@ -137,57 +131,3 @@ class Service:
         }
         adapters = [model | {"id": name, "parent": self.name} for name in self.engine.settings.adapters or {}]
         return {"object": "list", "data": [model, *adapters]}
-
-    def _allowance(self) -> Allowance:
-        return Allowance(self.options.max_pages, self.options.max_tokens)
-
-    def _rank_options(self, request: Scoring) -> RankOptions:
-        named = request.model if request.model in (self.engine.settings.adapters or {}) else None
-        return RankOptions(
-            mode=request.mode or self.options.mode,
-            instruction=request.asked_instruction or self.options.instruction,
-            rescore=request.rescore or self.options.rescore,
-            max_document_tokens=request.max_tokens_per_doc or None,
-            adapter=request.adapter or named,
-        )
-
-    def _rank(
-        self,
-        request: Scoring,
-        query: str,
-        documents: Sequence[Document] | None,
-        ids: Sequence[str] | None,
-        options: RankOptions,
-        allowance: Allowance,
-    ) -> Scored:
-        warnings = []
-        if request.max_tokens_per_query and (cut := self._cut_query(query, request.max_tokens_per_query)) != query:
-            request.check_cut("the query")
-            query, warnings = cut, [f"truncated the query to {request.max_tokens_per_query} tokens"]
-        if (pair_tokens := request.truncate_prompt_tokens or 0) > 0:
-            options = replace(options, max_document_tokens=self._document_room(query, pair_tokens, options))
-        results = self.engine.rank(query, documents, ids, options, allowance)
-        self.metrics.count_pairs(results)
-        if truncated := [result.index for result in results if result.truncated]:
-            request.check_cut(f"document {min(truncated)}")
-        if request.raw_scores or request.use_activation is False:
-            # Under fusion or a cascade, the model's own logits would not agree with the order.
-            mixed = options.retriever_scores is not None or options.mode == "cascade"
-            for result in results:
-                result.score = float(logit(min(max(result.score, 1e-300), 1 - 1e-16))) if mixed else result.logit
-        return Scored(results, warnings)
-
-    def _cut_query(self, query: str, tokens: int) -> str:
-        if tokens >= self.engine.facts.pair_tokens:  # a query that long is refused, cut or not
-            return query
-        return self.engine.shortened(query, tokens)
-
-    def _document_room(self, query: str, pair_tokens: int, options: RankOptions) -> int:
-        room = pair_tokens - self.engine.prompt_tokens(query, options.instruction)
-        if room < 8:
-            raise SkimrankError(f"truncate_prompt_tokens leaves no room: the prompt takes {pair_tokens - room} tokens")
-        return min(room, options.max_document_tokens or room)
-
-
-def _documents(given: Sequence[Given], rank_fields: Sequence[str] | None = None) -> list[Document]:
-    return [to_document(document, f"document {index}", rank_fields) for index, document in enumerate(given)]
