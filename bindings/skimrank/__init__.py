@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from skimrank_engine.api.files import DocumentFiles, Limits, read_qrels, read_queries, read_run
     from skimrank_engine.engine import Calibration, CalibrationError
 
+    from .client import Client, ServerError
     from .reranker import Reranker
 
 __all__ = [
     "Calibration",
     "CalibrationError",
+    "Client",
     "DocumentFiles",
     "IdConflictError",
     "IndexCounts",
@@ -35,6 +37,7 @@ __all__ = [
     "Ranking",
     "Reranker",
     "Result",
+    "ServerError",
     "SkimrankError",
     "StoreError",
     "UnknownIdError",
@@ -47,9 +50,11 @@ __all__ = [
 _LAZY = {
     "Calibration": "skimrank_engine.engine",
     "CalibrationError": "skimrank_engine.engine",
+    "Client": "skimrank.client",
     "DocumentFiles": "skimrank_engine.api.files",
     "Limits": "skimrank_engine.api.files",
     "Reranker": "skimrank.reranker",
+    "ServerError": "skimrank.client",
     "read_qrels": "skimrank_engine.api.files",
     "read_queries": "skimrank_engine.api.files",
     "read_run": "skimrank_engine.api.files",
