@@ -1,35 +1,133 @@
-"""The fields that LangChain's and LlamaIndex's adapters share, since both libraries build on pydantic."""
+"""What LangChain's and LlamaIndex's adapters share, since both libraries build on pydantic."""
 
+import asyncio
+import os
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from skimrank_engine.api.files import Document
+from skimrank_engine.api.values import Result
+from skimrank_engine.errors import SkimrankError
 from skimrank_engine.settings import Mode
 
-from ..reranker import Reranker
+from ..client import Client
+from ..places import Place, locate
+
+
+class Asked(NamedTuple):
+    query: str
+    candidates: Sequence[Any]  # documents; or under `by_id` ids, and under `by_source` places
+    retriever_scores: Sequence[Any] | None
 
 
 class RerankFields(BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
-    reranker: Reranker = Field(exclude=True)
+    reranker: Any = Field(exclude=True, description="A Reranker, a Client, or a server's URL.")
     top_n: int | None = Field(default=None, ge=0, description="None keeps all.")
-    mode: Mode = "exact"
+    mode: Mode | None = Field(default=None, description="None is exact, or a server's own default.")
     instruction: str | None = None
     by_id: bool = Field(default=False, description="Score what the reranker has indexed under each candidate's id.")
+    by_source: bool = Field(default=False, description="Score the stored page that each candidate's metadata names.")
+    root: str | Path | None = Field(default=None, description="The indexed folder, as the metadata spells it.")
+    prefix: str = Field(default="", description="That of the ids, if the folder was indexed with one.")
+    skip_unknown: bool = Field(default=False, description="Leave out candidates that are not stored.")
     lower_is_better: bool = Field(default=False, description="The retriever's scores are distances.")
     fusion_weight: float | None = None
 
-    def _arguments(self, candidates: Sequence[Document], retriever_scores: Sequence[Any] | None) -> dict[str, Any]:
-        """For `rank` and `arank`. Under `by_id` the candidates are ids."""
-        return {
-            "ids" if self.by_id else "documents": candidates,
-            "top_k": self.top_n,
-            "mode": self.mode,
+    @field_validator("reranker")
+    @classmethod
+    def _connect(cls, reranker: object) -> object:
+        """`Reranker` is not named here, since importing it would load torch beside a client too."""
+        if isinstance(reranker, str):
+            return Client(reranker)
+        if not hasattr(reranker, "arank"):
+            raise ValueError("give a Reranker, a Client or a server's URL")
+        return reranker
+
+    @model_validator(mode="after")
+    def _check_choices(self) -> Self:
+        if self.by_id and self.by_source:
+            raise ValueError("choose by_id or by_source, not both")
+        if (self.root or self.prefix) and not self.by_source:
+            raise ValueError("root and prefix need by_source=True")
+        return self
+
+    def _place(self, name: str, source: object, page: int | None = None, label: str | None = None) -> Place:
+        if not isinstance(source, str | os.PathLike):
+            raise SkimrankError(f"{name}: its metadata names no file")
+        source = os.fspath(source)
+        if self.root is None:
+            # A path that exists here is completed, as the store completes those that it indexes.
+            path = _complete(source) if os.path.lexists(source) else PurePath(os.path.normpath(source))
+            return Place(source, path.as_posix(), page, label)
+        path = _complete(source)
+        root = Path(os.path.realpath(Path(self.root).expanduser()))
+        if not path.is_relative_to(root):
+            raise SkimrankError(f"{name}: {source!r} is not inside the root {str(self.root)!r}")
+        inside = path.relative_to(root).as_posix()
+        return Place(inside, inside, page, label)
+
+    def _rank(self, asked: Asked) -> list[Result]:
+        """One result for each candidate that is kept, with `index` as its position."""
+        owners, arguments = self._arguments(asked)
+        return self._best(owners, self.reranker.rank(asked.query, **arguments))
+
+    async def _arank(self, asked: Asked) -> list[Result]:
+        owners, arguments = await asyncio.to_thread(self._arguments, asked)
+        return self._best(owners, await self.reranker.arank(asked.query, **arguments))
+
+    def _arguments(self, asked: Asked) -> tuple[list[int], dict[str, Any]]:
+        """For `rank`, and before them the position of the candidate that each of its ids or documents stands for."""
+        groups = self._located(asked.candidates) if self.by_source else [[each] for each in asked.candidates]
+        owners = [position for position, group in enumerate(groups) for _ in group]
+        scores = asked.retriever_scores
+        arguments = {
+            "ids" if self.by_id or self.by_source else "documents": [each for group in groups for each in group],
             "instruction": self.instruction,
-            "retriever_scores": retriever_scores,
+            "retriever_scores": None if scores is None else [scores[owner] for owner in owners],
             "lower_is_better": self.lower_is_better,
             "fusion_weight": self.fusion_weight,
+            "skip_unknown": self.skip_unknown,
         }
+        return owners, arguments | ({"mode": self.mode} if self.mode else {})
+
+    def _located(self, places: Sequence[Place]) -> list[list[Any]]:
+        if isinstance(self.reranker, Client):
+            return self.reranker.locate(places, self.prefix, self.skip_unknown)
+        return locate(self.reranker.engine, places, self.prefix, self.skip_unknown)
+
+    def _best(self, owners: Sequence[int], results: Sequence[Result]) -> list[Result]:
+        best: dict[int, Result] = {}
+        for result in results:
+            result.index = owners[result.index]
+            best.setdefault(result.index, result)
+        return list(best.values())[: self.top_n]
+
+    def _findings(self, result: Result) -> dict[str, object]:
+        """For the metadata."""
+        findings: dict[str, object] = {}
+        if result.page is not None:
+            findings["best_page"] = result.page
+        if self.by_source:
+            findings["stored_id"] = result.id
+        if result.truncated:
+            findings["truncated"] = True
+        return findings
+
+
+def whole_number(name: str, value: Any) -> int:
+    """Vector stores give a number back as a float, or as a string."""
+    try:
+        if float(value).is_integer():
+            return int(float(value))
+    except (TypeError, ValueError):
+        pass
+    raise SkimrankError(f"{name}: its page is not a whole number; got {value!r}")
+
+
+def _complete(source: str) -> Path:
+    path = Path(source).expanduser()
+    return Path(os.path.realpath(path.parent), path.name)

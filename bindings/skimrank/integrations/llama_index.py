@@ -1,7 +1,7 @@
 """LlamaIndex's node postprocessor."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from skimrank_engine.api.values import Result
 from skimrank_engine.errors import SkimrankError
 
 from ..containers import as_list
-from .fields import RerankFields
+from ..places import Place
+from .fields import Asked, RerankFields, whole_number
 
 
 class SkimrankPostprocessor(RerankFields, BaseNodePostprocessor):
@@ -29,20 +30,53 @@ class SkimrankPostprocessor(RerankFields, BaseNodePostprocessor):
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
         nodes = as_list("nodes", nodes)
-        return _ranked(nodes, self.reranker.rank(**self._request(nodes, query_bundle)))
+        return self._scored(nodes, self._rank(self._asked(nodes, query_bundle)))
 
     async def _apostprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
         nodes = as_list("nodes", nodes)
-        return _ranked(nodes, await self.reranker.arank(**self._request(nodes, query_bundle)))
+        return self._scored(nodes, await self._arank(self._asked(nodes, query_bundle)))
 
-    def _request(self, nodes: Sequence[NodeWithScore], query: QueryBundle | None) -> dict[str, Any]:
+    def _asked(self, nodes: Sequence[NodeWithScore], query: QueryBundle | None) -> Asked:
         if query is None:
             raise SkimrankError("reranking needs a query")
-        candidates = [node.node_id if self.by_id else _document(node.node) for node in nodes]
         scores = [node.score for node in nodes] if self.fuse else None
-        return {"query": query.query_str, **self._arguments(candidates, scores)}
+        return Asked(query.query_str, [self._candidate(node.node) for node in nodes], scores)
+
+    def _candidate(self, node: BaseNode) -> Any:
+        if self.by_source:
+            return self._node_place(node.metadata, f"node {node.node_id!r}")
+        return node.node_id if self.by_id else _document(node)
+
+    def _node_place(self, metadata: Mapping[str, Any], name: str) -> Place:
+        file = metadata.get("file_path") or metadata.get("file_name")
+        label = metadata.get("page_label")
+        if isinstance(label, str):  # PDFReader's, which is what the page calls itself
+            return self._place(name, file, label=label)
+        # PptxReader's label is the slide's number, and PyMuPDFReader has the page's under `source`. All count from 1.
+        number = metadata.get("page_number", label)
+        if number is None and "total_pages" in metadata and str(metadata.get("source")).isdecimal():
+            number = metadata["source"]
+        return self._place(name, file, None if number is None else whole_number(name, number))
+
+    def _scored(self, nodes: Sequence[NodeWithScore], results: Sequence[Result]) -> list[NodeWithScore]:
+        return [
+            NodeWithScore(node=_with(nodes[result.index].node, self._findings(result)), score=result.score)
+            for result in results
+        ]
+
+
+def _with(node: BaseNode, findings: dict[str, object]) -> BaseNode:
+    """A copy, since the index holds the node itself. No model is shown the findings."""
+    if not findings:
+        return node
+    changes = {
+        "metadata": node.metadata | findings,
+        "excluded_embed_metadata_keys": [*node.excluded_embed_metadata_keys, *findings],
+        "excluded_llm_metadata_keys": [*node.excluded_llm_metadata_keys, *findings],
+    }
+    return node.model_copy(update=changes)
 
 
 def _document(node: BaseNode) -> Document:
@@ -60,7 +94,3 @@ def _document(node: BaseNode) -> Document:
     if url:
         raise SkimrankError(f"node {node.node_id!r}: its image is only a URL, and skimrank fetches none")
     return text
-
-
-def _ranked(nodes: Sequence[NodeWithScore], results: Sequence[Result]) -> list[NodeWithScore]:
-    return [NodeWithScore(node=nodes[result.index].node, score=result.score) for result in results]

@@ -1,7 +1,7 @@
 """MTEB's cross-encoder protocol, for reranking tasks over text and images."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,51 +10,75 @@ from mteb.models import ModelMeta
 from numpy.typing import NDArray
 
 from skimrank_engine.api.files import Document
+from skimrank_engine.api.values import Result, digest
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.settings import Mode
 
 from ..reranker import Reranker
 from .arguments import refuse_unknown
+from .modalities import MODALITIES, as_document
 from .pairs import score_pairs
 
 Batches = Iterable[Mapping[str, Any]]
 
 # What MTEB itself passes to every model. Anything else came from the user's `encode_kwargs`.
-_CONTEXT = ("task_metadata", "hf_split", "hf_subset", "prompt_type", "batch_size", "show_progress_bar", "num_proc")
+_CONTEXT = ("hf_split", "hf_subset", "prompt_type", "batch_size", "show_progress_bar", "num_proc")
 
 
 class MtebReranker:
-    def __init__(self, reranker: Reranker, mode: Mode = "exact", instruction: str | None = None) -> None:
-        self._rank = partial(reranker.rank, mode=mode, instruction=instruction)
+    """Each task's own prompt is the instruction, unless you give `instruction` or turn `use_instructions` off."""
+
+    def __init__(
+        self, reranker: Reranker, mode: Mode = "exact", instruction: str | None = None, use_instructions: bool = True
+    ) -> None:
+        self._reranker = reranker
+        self._mode = mode
+        self._instruction = instruction
+        # A readout holds for the one instruction that it was fitted with.
+        self._uses_prompts = use_instructions and instruction is None and mode == "exact"
         engine = reranker.engine
+        fingerprint = engine.fingerprint(mode, instruction)
         self.mteb_model_meta = ModelMeta.create_empty(
             {
                 "name": f"skimrank/{Path(engine.settings.model).name}",
                 # MTEB caches results by name and revision, so whatever changes a score must change this.
-                "revision": engine.fingerprint(mode, instruction),
+                "revision": digest(fingerprint, "with tasks' prompts") if self._uses_prompts else fingerprint,
                 "model_type": ["cross-encoder"],
                 "modalities": ["text", "image"],
                 "max_tokens": engine.facts.pair_tokens,
+                "use_instructions": self._uses_prompts,
             }
         )
 
-    def predict(self, inputs1: Batches, inputs2: Batches, **context: object) -> NDArray[np.float64]:
+    def predict(
+        self, inputs1: Batches, inputs2: Batches, *, task_metadata: Any = None, **context: object
+    ) -> NDArray[np.float64]:
         """One score for each pair of a query and a document."""
         refuse_unknown(context, _CONTEXT)
-        pairs = zip(_queries(inputs1), _documents(inputs2), strict=True)
-        return np.array([result.score for result in score_pairs(self._rank, pairs)])
+        instruction = _task_prompt(task_metadata) if self._uses_prompts else self._instruction
+
+        def rank(query: Document, documents: list[Document]) -> list[Result]:
+            return self._reranker.rank(query, documents, mode=self._mode, instruction=instruction)
+
+        pairs = zip(_inputs(inputs1, "queries"), _inputs(inputs2, "documents"), strict=True)
+        return np.array([result.score for result in score_pairs(rank, pairs)])
 
 
-def _queries(batches: Batches) -> Iterator[str]:
+def _task_prompt(task_metadata: Any) -> str | None:
+    """As MTEB's wrapper of Qwen3-VL-Reranker has it: that of the queries, ending in a mark."""
+    prompt = task_metadata and task_metadata.prompt
+    if isinstance(prompt, Mapping):
+        prompt = prompt.get("query") or next(iter(prompt.values()), None)
+    text: str = (prompt or "").strip()
+    if not text:
+        return None
+    return text if unicodedata.category(text[-1]).startswith("P") else f"{text}."
+
+
+def _inputs(batches: Batches, what: str) -> Iterator[Document]:
     for batch in batches:
-        if "text" not in batch or any(image is not None for image in batch.get("image", ())):
-            raise SkimrankError("this task's queries are not plain text, and skimrank's must be")
-        yield from batch["text"]
-
-
-def _documents(batches: Batches) -> Iterator[Document]:
-    for batch in batches:
-        if not (columns := [batch[name] for name in ("text", "image") if name in batch]):
-            raise SkimrankError("this task's documents hold neither text nor images")
-        for row in zip(*columns, strict=True):
-            yield [element for element in row if element is not None]
+        columns = {name: batch[name] for name in MODALITIES if name in batch}
+        if not columns or "audio" in batch or "video" in batch:
+            raise SkimrankError(f"this task's {what} are not text and images, and skimrank's must be")
+        for row in zip(*columns.values(), strict=True):
+            yield as_document({"text": ""} if not any(row) else dict(zip(columns, row, strict=True)), what)
