@@ -283,10 +283,8 @@ def test_a_figure_stands_beside_its_target():
 
 
 def test_the_docs_give_the_same_targets():
-    table = (TESTS.parent / "docs/benchmarks.md").read_text().split("## Speed on a GPU")[1].split("\n## ")[0]
-    documented = [
-        float(size) / (100 if unit == "%" else 1) for size, unit in re.findall(r"\| ([\d.]+)([×%]) \|", table)
-    ]
+    section = (TESTS.parent / "docs/benchmarks.md").read_text().split("## Speed on a GPU")[1].split("\n#")[0]
+    documented = [float(size) / (100 if unit == "%" else 1) for size, unit in re.findall(r"([\d.]+)([×%])", section)]
     assert documented[:-2] == [target for timed in TIMED for target in timed.targets.values()]  # the last two need vLLM
 
 
