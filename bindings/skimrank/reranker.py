@@ -78,18 +78,20 @@ class Reranker(Querying):
         instruction: str | None = None,
         replace: bool = False,
         prefixes: bool = False,
+        prune: bool = False,
         on_estimate: Callable[[Estimate], object] | None = None,
     ) -> IndexCounts:
         """Encodes and stores documents by id. What is stored is not encoded again.
 
         An id that you name replaces any document that had it. One from `DocumentFiles` replaces only what came from
         the same file, unless `replace` is set; otherwise `IdConflictError` is raised, and nothing is indexed.
+        `prune` then removes the documents whose file or row has gone from those files' sources.
 
         If some cannot be read, the rest are indexed and then `IndexingError` names them. Once there is a readout for
         `instruction`, this also stores the prefixes for `fast` mode. With `prefixes` it stores those of `exact`,
         which are large.
         """
-        options = IndexOptions(instruction, replace, prefixes)
+        options = IndexOptions(instruction, replace, prefixes, prune)
         return self.engine.index(self._rereadable(documents), options, on_estimate)
 
     def calibrate(

@@ -11,7 +11,6 @@ from safetensors.numpy import load_file
 
 from skimrank import DocumentFiles, SkimrankError
 from skimrank_engine.store import connections
-from skimrank_engine.store.disk import Blob
 from skimrank_engine.store.entry import Entry
 from skimrank_engine.store.formats import FORMAT
 from skimrank_engine.store.maintenance import Maintenance
@@ -118,5 +117,5 @@ def test_a_process_that_waited_for_anothers_migration_can_write(released, monkey
 
     monkeypatch.setattr(connections, "upgrade", lose_the_race)
     disk = Store(store).disk
-    disk.write([Blob("key", "source", Entry("key", "source", torch.zeros(1, 2, 3)).file_parts(), True)], True)
+    disk.write([Entry("key", "source", torch.zeros(1, 2, 3)).blob(kept=True)], True)
     assert disk.is_intact(*disk.records(["key"]))

@@ -27,8 +27,8 @@ def test_indexing_querying_and_deleting_never_scan_a_table(load, tmp_path):
         row[3] for sql in statements if not sql.startswith("--") for row in catalogue.query(f"EXPLAIN QUERY PLAN {sql}")
     }
     assert any("SEARCH documents" in plan for plan in plans)
-    # The first two tables hold a few rows, and eviction stops at the first entry that may stay.
-    bounded = ("SCAN usage", "SCAN readouts", "SCAN entries USING INDEX entries_by_age", "SCAN CONSTANT")
+    # The first three tables hold a few rows, and eviction stops at the first entry that may stay.
+    bounded = ("SCAN usage", "SCAN facts", "SCAN readouts", "SCAN entries USING INDEX entries_by_age", "SCAN CONSTANT")
     assert not [plan for plan in plans if "SCAN" in plan and not plan.startswith(bounded)]
     assert not [plan for plan in plans if "entries_by_age (kept=?)" in plan]
 

@@ -21,6 +21,7 @@ def index(
     sources: Annotated[list[Path], typer.Argument(help="Files, folders, tables or BEIR folders.")],
     prefix: Annotated[str, typer.Option(help="Goes before every id: 2024 makes 2024/report.txt.")] = "",
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite other documents that have these ids.")] = False,
+    prune: Annotated[bool, typer.Option("--prune", help="Remove what has gone from these sources.")] = False,
     prefixes: Annotated[
         bool, typer.Option("--prefixes", help="Also store exact mode's keys and values, which are large.")
     ] = False,
@@ -55,7 +56,7 @@ def index(
             print(f"prefixes take about {readable_bytes(estimate.prefix_bytes)} of that")
 
     def report(counts: IndexCounts) -> None:
-        removed = f", {counts.removed:,} removed" if counts.removed else ""
+        removed = f", {counts.removed:,} removed" if counts.removed or prune else ""
         print(f"{counts.added:,} added, {counts.replaced:,} replaced, {counts.unchanged:,} unchanged{removed}")
         print(f"{printable(settings.store)} now holds {reranker.count():,} documents")
 
@@ -63,7 +64,12 @@ def index(
         try:
             report(
                 reranker.index(
-                    documents, instruction=instruction, replace=replace, prefixes=prefixes, on_estimate=announce
+                    documents,
+                    instruction=instruction,
+                    replace=replace,
+                    prefixes=prefixes,
+                    prune=prune,
+                    on_estimate=announce,
                 )
             )
         except IndexingError as error:

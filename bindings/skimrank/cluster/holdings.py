@@ -3,10 +3,13 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TypeVar
 
 from skimrank_engine.api.sharding import Held, Origin, check_ids
 
 from .calls import Calls
+
+Row = TypeVar("Row", str, tuple[bytes, str, str])
 
 
 class ShardedHoldings:
@@ -28,7 +31,14 @@ class ShardedHoldings:
         return dict(found)
 
     def ids_between(self, after: str, before: str) -> list[str]:
-        """Each shard gives its first page, so the list is whole only as far as the page that ends first."""
-        pages = [page for page in self._calls.everywhere("ids_between", after, before) if page]
-        end = min((page[-1] for page in pages), default="")
-        return [id_ for id_ in heapq.merge(*pages) if id_ <= end]
+        return _merged(self._calls.everywhere("ids_between", after, before))
+
+    def origins_between(self, after: tuple[bytes, str, str], before: bytes) -> list[tuple[bytes, str, str]]:
+        return _merged(self._calls.everywhere("origins_between", after, before))
+
+
+def _merged(pages: Sequence[list[Row]]) -> list[Row]:
+    """Each shard gives its first page, so the list is whole only as far as the page that ends first."""
+    ends = [page[-1] for page in pages if page]
+    end = min(ends, default=None)
+    return [] if end is None else [row for row in heapq.merge(*pages) if row <= end]

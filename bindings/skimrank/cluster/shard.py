@@ -76,6 +76,7 @@ class Shard:
         self.held = engine.holdings.held
         self.ids_from = engine.holdings.ids_from
         self.ids_between = engine.holdings.ids_between
+        self.origins_between = engine.holdings.origins_between
 
     def facts(self) -> Facts:
         return self.engine.facts

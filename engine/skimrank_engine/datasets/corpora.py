@@ -40,7 +40,7 @@ class DocumentFiles:
         columns: Mapping[str, str] | None = None,
     ) -> None:
         codec_for(encoding)  # refuses an unknown name before any file is read
-        self._paths = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+        self.paths = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
         self._prefix = f"{prefix}/" if prefix[-1:].isalnum() else prefix
         self._encoding = encoding
         self._columns = DocumentColumns(columns or {})
@@ -55,7 +55,7 @@ class DocumentFiles:
         self.skipped = []
         self.unread_columns = {}
         self.unread_sheets = {}
-        for path in self._paths:
+        for path in self.paths:
             with blame(path, OSError):
                 is_folder = path.is_dir()
                 inside = sorted(path.iterdir()) if is_folder else []
@@ -75,17 +75,17 @@ class DocumentFiles:
 
     def _corpus_folder(self, table: Path, inside: list[Path]) -> Iterator[Located]:
         """In BEIR's layout, only the table holds documents. In any other folder, the files beside it do too."""
-        accounted_for = {_place(table)}
+        accounted_for = {place_of(table)}
         for located in self._table(table):
             elements = located.document if isinstance(located.document, list) else [located.document]
             with blame(located.where, ValueError):  # no path may hold a NUL
-                accounted_for.update(_place(Path(file)) for file in elements if isinstance(file, os.PathLike))
+                accounted_for.update(place_of(Path(file)) for file in elements if isinstance(file, os.PathLike))
             yield located
         beir = [path for path in inside if _is_beirs(path)]
         others = [
             path
             for path in _walk(table.parent)
-            if _place(path) not in accounted_for and path not in beir and path.parent not in beir
+            if place_of(path) not in accounted_for and path not in beir and path.parent not in beir
         ]
         if beir or all(path.stem.lower() in _NOTICES or not _is_document(path) for path in others):
             self.skipped += others
@@ -100,11 +100,11 @@ class DocumentFiles:
                 self.skipped.append(path)
 
     def _file(self, path: Path, name: Path) -> Located:
-        origin = Origin(_place(path), "")
+        origin = Origin(place_of(path), "")
         return Located(self._prefix + _file_id(name), file_in(path, self._encoding), origin, printable(path))
 
     def _table(self, path: Path) -> Iterator[Located]:
-        place = _place(path)
+        place = place_of(path)
         stem = numbered_stem(path)
         for number, row in enumerate(self._columns.rows(path, self._encoding), 1):
             if number == 1 and (unread := [name for name, value in row.others.items() if isinstance(value, str)]):
@@ -144,7 +144,7 @@ def _is_beirs(path: Path) -> bool:
     return path.stem.lower() == "qrels" or tables.table_name(path) in ("queries", "qrels")
 
 
-def _place(path: Path) -> bytes:
+def place_of(path: Path) -> bytes:
     """The same however its folder is reached. A link to a file counts as a file of its own, as its id does."""
     return os.fsencode(Path(os.path.realpath(path.parent), path.name))
 

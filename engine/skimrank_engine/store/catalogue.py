@@ -1,16 +1,16 @@
 """The store's SQLite database: ids, their sources, and a record of all that is derived from them."""
 
-import os
 import sqlite3
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from ..documents.source import Item, Source
 from ..errors import StoreError
 from .database import Database
-from .origins import Held, Origin
+from .formats import FACTS_FORMAT
+from .origins import Held, Origin, OriginRow
 
 _SHORT_LAYOUT_BYTES = 16 << 10
 
@@ -31,12 +31,10 @@ class Catalogue(Database):
         sql = "SELECT id FROM origins WHERE path = ? AND row = ?"
         return {origin: [id_ for (id_,) in rows] for origin in origins if (rows := self.query(sql, *origin))}
 
-    def origins_under(self, path: bytes) -> list[tuple[Origin, str]]:
-        """With their ids: those in this file, or at any depth in this folder."""
-        folder = os.path.join(path, b"")  # noqa: PTH118 - Path takes no bytes
-        after_folder = folder[:-1] + bytes([folder[-1] + 1])
-        sql = "SELECT path, row, id FROM origins WHERE path = ? OR (path >= ? AND path < ?)"
-        return [(Origin(own, row), id_) for own, row, id_ in self.query(sql, path, folder, after_folder)]
+    def origins_between(self, after: OriginRow, before: bytes) -> list[OriginRow]:
+        """The first thousand that follow `after` and whose path is less than `before`, in order."""
+        sql = "SELECT * FROM origins WHERE (path, row, id) > (?, ?, ?) AND path < ? ORDER BY 1, 2, 3 LIMIT 1000"
+        return self.query(sql, *after, before)
 
     def ids_between(self, after: str, before: str) -> list[str]:
         """The first thousand, in order."""
@@ -90,6 +88,15 @@ class Catalogue(Database):
                 connection.executemany("INSERT INTO items VALUES (?, ?, ?, ?)", rows)
                 connection.execute("INSERT OR IGNORE INTO unread VALUES (?)", (key,))
             connection.execute("UPDATE entries SET kept = 1 WHERE source = ? AND +kept = 0", (key,))
+
+    def facts(self) -> dict[str, str]:
+        """The few things that a store remembers about itself."""
+        return dict(self.query("SELECT name, value FROM facts")) if self.format >= FACTS_FORMAT else {}
+
+    def put_facts(self, facts: Mapping[str, str]) -> None:
+        if facts.items() - self.facts().items():
+            with self.transaction() as connection:
+                connection.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", facts.items())
 
     def readout_revisions(self) -> dict[str, int]:
         """A store that is rebuilt counts from 1 again, so its revisions are set apart from the old one's."""

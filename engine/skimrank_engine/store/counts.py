@@ -12,7 +12,7 @@ class IndexCounts:
     added: int = 0
     replaced: int = 0
     unchanged: int = 0
-    removed: int = 0  # rows with no id that their table no longer has
+    removed: int = 0  # pruned, or rows with no id that their table no longer has
 
     def __add__(self, other: "IndexCounts") -> "IndexCounts":
         return IndexCounts(*map(add, astuple(self), astuple(other)))

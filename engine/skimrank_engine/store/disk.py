@@ -5,17 +5,19 @@ import shutil
 import sqlite3
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from xxhash import xxh3_128
 
 from ..errors import readable_bytes
 from .catalogue import Catalogue
 from .database import BusyError
-from .formats import ENTRIES, entry_kind, entry_path, remove_entry_file, source_folder
+from .formats import ENTRIES, entry_path, remove_entry_file, source_folder
+from .packs import is_packed, next_pack, read_packed, repack, write_packed
+from .records import Blob, Record, checksum
 
 R = TypeVar("R")
 
@@ -27,26 +29,26 @@ _INLINE_SHARE, _INLINE_BYTES = 0.1, 16 << 30
 _SPARE_BYTES = 1 << 20
 
 
-class Blob(NamedTuple):
-    key: str
-    source: str
-    parts: Sequence[memoryview]  # of the file, its header first
-    kept: bool
+_KEEPS_VISUAL_TOKENS = "keeps visual tokens"
 
 
-class Record(NamedTuple):
-    key: str
-    source: str
-    checksum: str
-    bytes: int
+def visual_tokens_fact(keep: bool) -> dict[str, str]:
+    return {_KEEPS_VISUAL_TOKENS: "yes" if keep else "no"}
 
 
 class Disk:
-    def __init__(self, folder: Path, catalogue: Catalogue, quota: int | None) -> None:
+    def __init__(self, folder: Path, catalogue: Catalogue, quota: int | None, keep_visual_tokens: bool | None) -> None:
         self.root, self._folder, self._catalogue, self.quota = folder / ENTRIES, folder, catalogue, quota
         self.staging = folder / "partial"
         self._spare = folder / "spare"
         self._read_at: dict[str, float] = {}
+        self._keep_visual_tokens = keep_visual_tokens
+
+    def keeps_visual_tokens(self) -> bool:
+        """As this process was told, or else as the store was."""
+        if self._keep_visual_tokens is None:
+            return self._catalogue.facts().get(_KEEPS_VISUAL_TOKENS) != "no"
+        return self._keep_visual_tokens
 
     def path(self, source: str, key: str) -> Path:
         return entry_path(self._folder, source, key)
@@ -74,22 +76,25 @@ class Disk:
         return inline, kept
 
     def records(self, keys: Sequence[str]) -> list[Record]:
-        rows = self._catalogue.lookup("SELECT key, source, checksum, bytes FROM entries WHERE key IN", keys)
-        return list(map(Record._make, rows))
+        return [Record(*row) for row in self._catalogue.lookup("SELECT * FROM entries WHERE key IN", keys)]
+
+    def read_packed(self, records: Sequence[Record]) -> Iterator[tuple[Record, memoryview]]:
+        for record in records:
+            self._note_use(record)
+        return read_packed(self._folder, records)
 
     def read(self, record: Record, parse: Callable[[Callable[[memoryview], None]], R]) -> R | None:
         """`parse` is given a function that fills a buffer with the file's next bytes. None if the file is damaged."""
-        if len(self._read_at) < 100_000:  # recorded with the next write, so that a query never writes
-            self._read_at[record.key] = time.time()
-        checksum = xxh3_128()
+        self._note_use(record)
+        state = xxh3_128()
 
         def fill(buffer: memoryview) -> None:
-            checksum.update(buffer[: file.readinto(buffer)])
+            state.update(buffer[: file.readinto(buffer)])
 
         # A writer may also have evicted the file by now.
         with suppress(OSError, ValueError), self.path(record.source, record.key).open("rb") as file:
             parsed = parse(fill)
-            return parsed if checksum.hexdigest() == record.checksum and not file.read(1) else None
+            return parsed if state.hexdigest() == record.checksum and not file.read(1) else None
         return None
 
     def is_intact(self, record: Record) -> bool:
@@ -97,24 +102,24 @@ class Disk:
             fill(memoryview(bytearray(record.bytes)))
             return True
 
-        return bool(self.read(record, read_all))
+        return bool(self.read(record, read_all) if record.pack is None else list(self.read_packed([record])))
 
     def write(self, blobs: Sequence[Blob], must_write: bool) -> None:
         """A query does not wait long to cache what it built, and caches nothing in a read-only store."""
-        if must_write:
+        if not self.keeps_visual_tokens():
+            blobs = [blob for blob in blobs if blob.kind != "visual"]
+        if blobs and must_write:
             self._write(blobs, patient=True)
-        elif not self._catalogue.read_only:
+        elif blobs and not self._catalogue.read_only:
             with suppress(BusyError):
                 self._write(blobs, patient=False)
 
     def _write(self, blobs: Sequence[Blob], patient: bool) -> None:
         """Files are not synced: after a power cut a torn one fails its checksum and is built again."""
-        staged = [(blob, self.staging / f"{blob.source}-{uuid.uuid4().hex}") for blob in blobs]
+        packed = list({blob.key: blob for blob in blobs if is_packed(blob)}.values())
+        staged = [(blob, self.staging / f"{blob.source}-{uuid.uuid4().hex}") for blob in blobs if not is_packed(blob)]
         now = time.time()
-        rows = [
-            (key, source, sum(map(len, parts)), _checksum(parts), kept, now, entry_kind(bytes(parts[0])))
-            for key, source, parts, kept in blobs
-        ]
+        records = [Record(b.key, b.source, b.size, checksum(b.parts), b.kept, now, b.kind) for b in blobs]
         try:
             with self._catalogue.blamed():
                 self.staging.mkdir(exist_ok=True)
@@ -127,12 +132,7 @@ class Disk:
                     source_folder(self._folder, blob.source).mkdir(parents=True, exist_ok=True)
                     with suppress(FileNotFoundError):  # another process deleted the document meanwhile
                         partial.replace(self.path(blob.source, blob.key))
-                connection.executemany(
-                    """INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, NULL, NULL) ON CONFLICT DO UPDATE SET
-                       bytes = excluded.bytes, checksum = excluded.checksum, kept = MAX(kept, excluded.kept),
-                       used = excluded.used""",
-                    rows,
-                )
+                self._put_rows(connection, records, packed)
                 read_at, self._read_at = self._read_at, {}
                 connection.executemany(
                     "UPDATE entries SET used = ? WHERE key = ?", [(at, key) for key, at in list(read_at.items())]
@@ -142,16 +142,45 @@ class Disk:
             for _, partial in staged:
                 partial.unlink(missing_ok=True)
 
-    def remove(self, connection: sqlite3.Connection, entries: Sequence[tuple[str, str]]) -> None:
-        connection.executemany("DELETE FROM entries WHERE key = ?", [(key,) for key, _ in entries])
-        for key, source in entries:
-            remove_entry_file(self._folder, source, key)
+    def _put_rows(self, connection: sqlite3.Connection, records: list[Record], packed: list[Blob]) -> None:
+        earlier = {record.pack for record in self.records([blob.key for blob in packed]) if record.pack}
+        places = write_packed(self._folder, connection, packed) if packed else {}
+        connection.executemany(
+            """INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+               bytes = excluded.bytes, checksum = excluded.checksum, kept = MAX(kept, excluded.kept),
+               used = excluded.used, pack = excluded.pack, start = excluded.start""",
+            [(*record[:-2], *places.get(record.key, (None, None))) for record in records],
+        )
+        repack(self._folder, connection, earlier)
+
+    def remove(self, connection: sqlite3.Connection, records: Sequence[Record]) -> None:
+        connection.executemany("DELETE FROM entries WHERE key = ?", [(record.key,) for record in records])
+        for record in records:
+            if record.pack is None:
+                remove_entry_file(self._folder, record.source, record.key)
+        repack(self._folder, connection, {record.pack for record in records if record.pack})
+
+    def purge(self, connection: sqlite3.Connection, sources: Collection[str]) -> None:
+        """Files go before the commit: if it never comes, the documents are whole and these are built again."""
+        if not sources:
+            return
+        next_pack(self._folder, connection)
+        rows = self._catalogue.lookup("SELECT * FROM entries WHERE source IN", list(sources))
+        self.remove(connection, [Record(*row) for row in rows])
+        for source in sources:
+            self.remove_source(source)
 
     def remove_source(self, source: str) -> None:
+        """Its own files, with or without rows."""
         with suppress(FileNotFoundError):
             shutil.rmtree(source_folder(self._folder, source))
         for partial in self.staging.glob(f"{source}-*"):
             partial.unlink(missing_ok=True)
+
+    def _note_use(self, record: Record) -> None:
+        """It is recorded with the next write, so that a query never writes."""
+        if len(self._read_at) < 100_000:
+            self._read_at[record.key] = time.time()
 
     def _evict(self, connection: sqlite3.Connection) -> None:
         """Least recently used first, and inline documents' before any indexed one's."""
@@ -160,18 +189,11 @@ class Disk:
         inline_excess = inline - min(room * _INLINE_SHARE, _INLINE_BYTES)
         excess = inline + kept - (room if self.quota is None else self.quota)
         evicted = []
-        for key, source, size, is_kept in connection.execute(
-            "SELECT key, source, bytes, kept FROM entries ORDER BY kept, used"
-        ):
-            if excess <= 0 and (is_kept or inline_excess <= 0):
+        for row in connection.execute("SELECT * FROM entries ORDER BY kept, used"):
+            record = Record(*row)
+            if excess <= 0 and (record.kept or inline_excess <= 0):
                 break
-            evicted.append((key, source))
-            excess, inline_excess = excess - size, inline_excess - size
+            evicted.append(record)
+            excess -= record.bytes
+            inline_excess -= record.bytes
         self.remove(connection, evicted)
-
-
-def _checksum(parts: Sequence[memoryview]) -> str:
-    state = xxh3_128()
-    for part in parts:
-        state.update(part)
-    return state.hexdigest()

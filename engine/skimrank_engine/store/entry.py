@@ -14,11 +14,13 @@ from torch import Tensor
 
 from skimrank_kernels.sequences import Prefix
 
+from .records import Blob
+
 # How a cache treats an entry. A spare one is large for what it saves, and takes the room that the usual ones leave.
 # A passing one is wanted only to derive another, and must push nothing out.
 Priority: TypeAlias = Literal["usual", "spare", "passing"]
 
-_DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16, "I8": torch.int8}
+_DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16, "I8": torch.int8, "U8": torch.uint8}
 _DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
@@ -46,6 +48,9 @@ class Entry:
             self._prefix = Prefix(self.values, self.scales)
         return self._prefix
 
+    def blob(self, kept: bool) -> Blob:
+        return Blob(self.key, self.source, self.file_parts(), kept, is_code=self.values.dtype == torch.uint8)
+
     def with_tensors(self, values: Tensor, scales: Tensor | None = None) -> "Entry":
         return Entry(self.key, self.source, values, scales, self.detail, self.priority)
 
@@ -68,8 +73,8 @@ class Entry:
         return [memoryview(len(text).to_bytes(8, "little") + text), *parts]
 
     @classmethod
-    def from_bytes(cls, key: str, source: str, data: bytes) -> "Entry":
-        return cls.read(key, source, len(data), False, BytesIO(data).readinto)
+    def from_bytes(cls, key: str, source: str, data: bytes | memoryview, pinned: bool = False) -> "Entry":
+        return cls.read(key, source, len(data), pinned, BytesIO(data).readinto)
 
     @classmethod
     def read(cls, key: str, source: str, size: int, pinned: bool, fill: Callable[[memoryview], object]) -> "Entry":

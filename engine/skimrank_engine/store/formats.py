@@ -8,7 +8,9 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import IO, Literal
 
-CATALOGUE, ENTRIES = "catalogue.sqlite", "entries"
+CATALOGUE = "catalogue.sqlite"
+ENTRIES = "entries"
+PACKS = "packs"
 SHARDS_RECORD = "shards.json"  # marks a folder that holds a store for each shard
 
 _LONGEST_HEADER = 1 << 16
@@ -60,7 +62,7 @@ _FORMAT_3 = (
     "CREATE INDEX entries_by_pack ON entries (pack) WHERE pack IS NOT NULL",
     "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID",
 )
-TEXT_FORMAT = 3
+TEXT_FORMAT = PACK_FORMAT = FACTS_FORMAT = 3  # the first that has each
 
 
 def source_folder(store: Path, source: str) -> Path:
@@ -69,6 +71,10 @@ def source_folder(store: Path, source: str) -> Path:
 
 def entry_path(store: Path, source: str, key: str) -> Path:
     return source_folder(store, source) / f"{key}.safetensors"
+
+
+def pack_path(store: Path, pack: int) -> Path:
+    return store.joinpath(PACKS, str(pack // 1000), f"{pack}.pack")
 
 
 def remove_entry_file(store: Path, source: str, key: str) -> None:
@@ -82,7 +88,8 @@ def entry_kind(entry: bytes | IO[bytes]) -> Literal["visual", "prefix"]:
     file = BytesIO(entry) if isinstance(entry, bytes) else entry
     length = int.from_bytes(file.read(8), "little")
     header = json.loads(file.read(min(length, _LONGEST_HEADER)))
-    return "prefix" if len(header["values"]["shape"]) == 4 else "visual"
+    values = header["values"]
+    return "prefix" if len(values["shape"]) == 4 or values["dtype"] == "U8" else "visual"
 
 
 def _create(connection: Connection, _: Path | None) -> None:

@@ -1,7 +1,7 @@
 """Where a stored document came from, and whether a file may take an id that is in use."""
 
 import os
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ..errors import printable
 
@@ -9,6 +9,9 @@ REMEDY = (
     "Give this source its own ids with --prefix NAME, or overwrite with --replace. "
     "In Python: DocumentFiles(..., prefix=NAME), or index(..., replace=True)."
 )
+
+
+OriginRow: TypeAlias = tuple[bytes, str, str]  # an origin, and an id that came from it
 
 
 class Origin(NamedTuple):

@@ -55,13 +55,15 @@ class Added(NamedTuple):
 
 
 class Store:
-    def __init__(self, folder: str | Path | None, quota: int | None = None) -> None:
+    def __init__(
+        self, folder: str | Path | None, quota: int | None = None, keep_visual_tokens: bool | None = None
+    ) -> None:
         self.folder = None if folder is None else Path(folder).expanduser().absolute()
         if self.folder and _is_sharded(self.folder):
             raise StoreError(f"store {printable(self.folder)} is sharded; use `skimrank cluster`, or ClusterReranker")
         self.catalogue = Catalogue(self.folder)
         self.text = TextIndex(self.catalogue, self.folder)
-        self.disk = Disk(self.folder, self.catalogue, quota) if self.folder else None
+        self.disk = Disk(self.folder, self.catalogue, quota, keep_visual_tokens) if self.folder else None
         if self.disk:
             self.disk.hold_spare_room()
 
@@ -172,13 +174,11 @@ class Store:
     def _purge(self, connection: Connection, sources: Iterable[str], has_room: bool = True) -> set[str]:
         sources = list(sources)
         gone = set(sources) - self.catalogue.referenced(sources)
-        for table in ("items", "layouts", "entries"):
+        for table in ("items", "layouts"):
             connection.executemany(f"DELETE FROM {table} WHERE source = ?", [(source,) for source in gone])
         self.text.remove(connection, list(gone), at_once=has_room)
-        # Files go before the commit: if it never comes, the document is whole and they are built again.
-        for source in gone:
-            if self.disk:
-                self.disk.remove_source(source)
+        if self.disk:
+            self.disk.purge(connection, gone)
         return gone
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,8 +15,9 @@ from ..base.devices import Placement
 from ..base.lru import Lru
 from ..base.streams import ahead, batches
 from ..errors import SkimrankError
-from .disk import Blob, Disk, Record
+from .disk import Disk
 from .entry import Entry, Priority
+from .records import Record
 
 _log = logging.getLogger("skimrank")
 
@@ -27,6 +28,7 @@ _LEAST_IDLE_BYTES = 256 << 20
 _READERS = 4
 # For less, handing work to another thread costs more than the read.
 _BYTES_A_READ = 1 << 20
+_BYTES_A_COPY = 64 << 20
 
 
 class Tiers:
@@ -65,7 +67,7 @@ class Tiers:
         """`kept` holds the sources that are indexed. A query goes on from memory if the disk fails."""
         if self.disk and entries:
             try:
-                self.disk.write([Blob(e.key, e.source, e.file_parts(), e.source in kept) for e in entries], must_write)
+                self.disk.write([entry.blob(entry.source in kept) for entry in entries], must_write)
             except SkimrankError as error:
                 if must_write:
                     raise
@@ -75,6 +77,16 @@ class Tiers:
             entries = [self._hold(entry) for entry in entries]
         self._trim()
         return list(entries)
+
+    def copy(self, originals: Mapping[str, str], source: str) -> None:
+        """Within the last tier. An indexed source gets each of these keys, with the tensors of its original."""
+        records = self.disk.records(list(originals.values())) if self.disk else []
+        sizes = {record.key: record.bytes for record in records}
+        for keys in batches(originals, lambda key: sizes.get(originals[key], 0), _BYTES_A_COPY):
+            wanted = [originals[key] for key in keys]
+            found = self._read(wanted, "passing") if self.disk else self.host.get(wanted)
+            held = [key for key in keys if originals[key] in found]
+            self.put([replace(found[originals[key]], key=key, source=source) for key in held], [source], True)
 
     def cache(self, entries: Iterable[Entry]) -> None:
         """In memory alone. One that is on the GPU crosses the bus only if it is evicted there."""
@@ -122,17 +134,21 @@ class Tiers:
         if not (disk := self.disk):
             return {}
 
-        def read(records: list[Record]) -> list[Entry]:
-            entries = []
-            for record in records:
-                parse = partial(Entry.read, record.key, record.source, record.bytes, self._placement.on_gpu)
-                if entry := disk.read(record, parse):
-                    entry.priority = priority
-                    entries.append(entry if priority == "passing" else self._hold(entry))
-            return entries
+        pinned = self._placement.on_gpu
 
-        groups = batches(disk.records(keys), lambda record: record.bytes, _BYTES_A_READ)
-        found = {entry.key: entry for entries in ahead(read, groups, _READERS) for entry in entries}
+        def held(entry: Entry) -> Entry:
+            entry.priority = priority
+            return entry if priority == "passing" else self._hold(entry)
+
+        def read(group: list[Record]) -> list[Entry]:
+            entries = (disk.read(own, partial(Entry.read, own.key, own.source, own.bytes, pinned)) for own in group)
+            return [held(entry) for entry in entries if entry]
+
+        records = disk.records(keys)
+        packed = disk.read_packed([record for record in records if record.pack])
+        found = {own.key: held(Entry.from_bytes(own.key, own.source, data, pinned)) for own, data in packed}
+        groups = batches((record for record in records if not record.pack), lambda record: record.bytes, _BYTES_A_READ)
+        found |= {entry.key: entry for entries in ahead(read, groups, _READERS) for entry in entries}
         self._trim()
         return found
 

@@ -11,7 +11,7 @@ from ...base.streams import batches
 from ...datasets.corpora import DocumentFiles, Located, numbered_stem
 from ...documents.source import Document, Limits, read_source
 from ...errors import IdConflictError, SkimrankError, blame, printable
-from ...store.origins import REMEDY, Held, Origin, clash
+from ...store.origins import REMEDY, Held, Origin, OriginRow, clash
 from ...store.store import check_ids
 
 _AT_ONCE, _NAMED = 256, 10
@@ -31,6 +31,8 @@ class Holdings(Protocol):
     def ids_from(self, origins: Sequence[Origin]) -> dict[Origin, list[str]]: ...
 
     def ids_between(self, after: str, before: str) -> list[str]: ...
+
+    def origins_between(self, after: OriginRow, before: bytes) -> list[OriginRow]: ...
 
 
 class Claim(NamedTuple):
@@ -93,10 +95,24 @@ class Claims:
             last = table.stem
             while ids := self._holdings.ids_between(last, f"{table.stem}:"):  # ":" follows the digits
                 last = ids[-1]
-                unclaimed = [id_ for id_ in ids if re.fullmatch(r"\d+", id_[len(table.stem) :]) and not self._has(id_)]
+                unclaimed = [
+                    id_ for id_ in ids if re.fullmatch(r"\d+", id_[len(table.stem) :]) and not self.has_id(id_)
+                ]
                 held = self._holdings.held(unclaimed)
                 if gone := [id_ for id_ in held if (is_numbered and self._replace) or _is_own(held[id_], table)]:
                     yield gone
+
+    def has_id(self, id_: str) -> bool:
+        return self._has("id = ?", id_)
+
+    def has_origin(self, origin: Origin) -> bool:
+        return self._has("path = ? AND row = ?", *origin)
+
+    def has_path(self, first: bytes, end: bytes) -> bool:
+        return self._has("path >= ? AND path < ?", first, end)
+
+    def _has(self, condition: str, *values: object) -> bool:
+        return bool(self._claimed.execute(f"SELECT 1 FROM claims WHERE {condition} LIMIT 1", values).fetchall())
 
     def _with_ids(self, group: list[Located]) -> list[tuple[Located, str, list[str]]]:
         """Each with its id, and its aliases. Indexing part of a source again gives no file a second, shorter id."""
@@ -137,9 +153,6 @@ class Claims:
         except SkimrankError:  # it replaces nothing, and is reported when its turn comes
             return None
         return None if source.key == held.source else rival
-
-    def _has(self, id_: str) -> bool:
-        return bool(self._claimed.execute("SELECT 1 FROM claims WHERE id = ?", (id_,)).fetchall())
 
 
 def _share_of_group(located: Located) -> int:

@@ -6,16 +6,19 @@ from functools import partial
 
 from ...base.streams import ahead, progress_bar
 from ...documents.source import Document
-from ...errors import SkimrankError, StoreError, readable_bytes
+from ...errors import SkimrankError, StoreError, named, readable_bytes
 from ...pairs.corpus import Candidate, owners_of
 from ...pairs.windows import Window
 from ...scoring.encoding import Wanted
 from ...scoring.pipeline import Pipeline
 from ...scoring.routes import PrefixRoute, Route
 from ...store.counts import IndexCounts, IndexingError
+from ...store.disk import visual_tokens_fact
 from ...store.store import Added, Addition
+from ...store.weights import IndexedWeights
 from .arrivals import Arrival, arrivals, groups
 from .surveying import Incoming
+from .unchanged import Derived, carry_over, of_sheet, of_window, pixel_digests
 
 # With fewer, starting worker processes costs more than they save.
 _BULK_DOCUMENTS = 128
@@ -43,9 +46,14 @@ class Indexer:
                 why = "this prompt puts the query first" if pipeline.settings.prefix_cache else "prefix_cache is off"
                 raise SkimrankError(f"exact mode could not use prefixes, since {why}")
         self._prefix_routes = [route for route in routes if isinstance(route, PrefixRoute)]
+        disk = self._store.disk
+        keep = pipeline.settings.keep_visual_tokens
+        self._keeps_visual_tokens = not disk or (disk.keeps_visual_tokens() if keep is None else keep)
+        self._weights = IndexedWeights(self._store.catalogue, pipeline.model)
 
     def estimate(self, count: int, sample: Sequence[tuple[str, Document]]) -> Estimate:
         """From what `survey` found. Refuses what the disk cannot hold."""
+        self._weights.check()
         candidates = _candidates(arrivals(self._pipeline.corpus, sample, bulk=False))
         known = self._store.catalogue.referenced([candidate.outline.source for candidate in candidates])
         sources = sheets = prefixes = 0
@@ -74,6 +82,8 @@ class Indexer:
         catalogue = self._store.catalogue
         catalogue.require_writable()
         generation = catalogue.generation_now()
+        if count and self._store.disk:
+            self._remember()
         counts = IndexCounts()
         failures: dict[str, str] = {}
         bulk = count >= _BULK_DOCUMENTS
@@ -93,12 +103,18 @@ class Indexer:
         self, bulk: bool, replace: bool, advance: Callable[[int], object], group: list[Arrival]
     ) -> tuple[IndexCounts, dict[str, str]]:
         """The counts, and why each document that was not indexed was not."""
-        self._encode(group, bulk, advance)
+        self._carry_over(_candidates(group))
+        if self._keeps_visual_tokens:
+            self._encode(group, bulk, advance)
+        else:
+            self._draw(group)
         added = self._commit([arrival for arrival in group if not arrival.error], replace)
         stored = _candidates(arrival for arrival in group if arrival.id not in added.refused)
         for route in self._prefix_routes:
             for _ in route.prefixes.build(self._absent_prefixes(route, stored), owners_of(stored), must_write=True):
                 pass
+        if not self._keeps_visual_tokens:
+            advance(len(group))
         return added.counts, added.refused | {arrival.id: str(arrival.error) for arrival in group if arrival.error}
 
     def _encode(self, group: list[Arrival], bulk: bool, advance: Callable[[int], object]) -> None:
@@ -113,6 +129,24 @@ class Indexer:
             advance(reached - shown)
             shown = reached
         advance(len(group) - shown)
+        self._fail(group, errors)
+
+    def _draw(self, group: list[Arrival]) -> None:
+        """With no visual tokens to keep, this still finds a damaged page before its document is stored."""
+        candidates = owners_of(_candidates(group))
+        new = candidates.keys() - self._store.catalogue.referenced(list(candidates))
+        errors: dict[str, SkimrankError] = {}
+        for key in new:
+            candidate = candidates[key]
+            sheets = [own for section in candidate.outline.layout.sections for own in section.sheets]
+            pictures = [sheet for sheet in sheets if sheet.start is None]
+            try:
+                pixel_digests(self._pipeline.corpus.source_of(candidate), pictures, self._pipeline.model.profile.page)
+            except SkimrankError as error:
+                errors[key] = named(candidate.name, error)
+        self._fail(group, errors)
+
+    def _fail(self, group: list[Arrival], errors: dict[str, SkimrankError]) -> None:
         if errors:
             for arrival in group:
                 if arrival.source and arrival.source.key in errors:
@@ -127,8 +161,33 @@ class Indexer:
         self._pipeline.forget(added.gone)
         return added
 
+    def _remember(self) -> None:
+        """What the store is indexed with, and whether it keeps visual tokens."""
+        facts = self._weights.fact()
+        if (keep := self._pipeline.settings.keep_visual_tokens) is not None:
+            facts |= visual_tokens_fact(keep)
+        self._store.catalogue.put_facts(facts)
+
+    def _carry_over(self, candidates: list[Candidate]) -> None:
+        stored = self._store.catalogue.sources_of([candidate.id for candidate in candidates if candidate.id])
+        for candidate in candidates:
+            if stored.get(candidate.id or "") not in (None, candidate.outline.source):
+                carry_over(self._pipeline, candidate, self._derived)
+
+    def _derived(self, candidate: Candidate) -> list[Derived]:
+        derived = [of_sheet(key, item.sheet) for key, item in self._sheets([candidate]).items()]
+        for index, route in enumerate(self._prefix_routes):
+            derived += [of_window(route.prefixes.key(own), own, index) for own in _windows(route, [candidate])]
+        return derived
+
+    def _sheets(self, candidates: Sequence[Candidate]) -> dict[str, Wanted]:
+        """Those whose visual tokens are to be stored."""
+        if not self._keeps_visual_tokens:
+            return {}
+        return self._encoder.wanted(_windows(self._sheet_route, candidates), owners_of(candidates))
+
     def _absent_sheets(self, candidates: Sequence[Candidate]) -> list[Wanted]:
-        wanted = self._encoder.wanted(_windows(self._sheet_route, candidates), owners_of(candidates))
+        wanted = self._sheets(candidates)
         absent = self._pipeline.tiers.absent(wanted)
         return [item for key, item in wanted.items() if key in absent]
 

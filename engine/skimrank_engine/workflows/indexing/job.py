@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from ...datasets.corpora import DocumentFiles
 from ...documents.source import Document, Limits
+from ...errors import SkimrankError
 from ...store.counts import IndexCounts
 from .claims import Holdings
 from .surveying import Documents, Incoming, Survey, index_files, survey
@@ -19,6 +20,7 @@ class IndexOptions:
     instruction: str | None = None
     replace: bool = False  # lets a file take an id that another document has
     prefixes: bool = False  # also stores those of `exact` mode
+    prune: bool = False  # removes the documents whose file or row has gone from these sources
 
 
 class Writer(Protocol):
@@ -41,7 +43,10 @@ class IndexJob:
     def run(self, documents: Documents) -> IndexCounts:
         """It passes over the documents twice."""
         if isinstance(documents, DocumentFiles):
-            return index_files(documents, self.holdings, self.limits, self.options.replace, self.write, self.delete)
+            choices = self.options.replace, self.options.prune
+            return index_files(documents, self.holdings, self.limits, *choices, self.write, self.delete)
+        if self.options.prune:
+            raise SkimrankError("prune needs DocumentFiles, since only files say where a document came from")
         return self.write(survey(documents), documents)
 
     def write(self, surveyed: Survey, incoming: Incoming) -> IndexCounts:

@@ -4,6 +4,7 @@ import random
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from itertools import chain
 from typing import TypeAlias
 
 from ...datasets.corpora import DocumentFiles
@@ -12,6 +13,7 @@ from ...errors import SkimrankError, listed
 from ...store.counts import IndexCounts, IndexingError
 from ...store.store import check_ids
 from .claims import Claim, Claims, Holdings
+from .pruning import Pruning
 
 Documents: TypeAlias = Iterable[tuple[str, Document]]
 Incoming: TypeAlias = Iterable[tuple[str, Document] | Claim]
@@ -25,17 +27,20 @@ def index_files(
     holdings: Holdings,
     limits: Limits,
     replace: bool,
+    prune: bool,
     index: Callable[[Survey, Incoming], IndexCounts],
     delete: Callable[[Sequence[str]], object],
 ) -> IndexCounts:
-    """Around `index`, on one store or on shards: refuses clashes first, and removes a table's leftover rows after."""
+    """Around `index`, on one store or on shards: refuses clashes first, and removes what has gone after."""
     with closing(Claims(files, holdings, limits, replace)) as claims:
         failures: dict[str, str] = {}
+        surveyed = survey(claims.settle())
+        prunings = [Pruning(source, claims, holdings) for source in files.paths] if prune else []
         try:
-            counts = index(survey(claims.settle()), claims.settled())
+            counts = index(surveyed, claims.settled())
         except IndexingError as error:
             counts, failures = error.counts, error.failures
-        for ids in claims.leftovers():
+        for ids in chain(claims.leftovers(), *(pruning.gone() for pruning in prunings)):
             delete(ids)
             counts += IndexCounts(removed=len(ids))
     if failures:
