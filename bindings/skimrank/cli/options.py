@@ -1,9 +1,12 @@
 """`Reranker`'s arguments as flags, for every command that loads a model."""
 
+import gc
 import inspect
 import json
 import re
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import Field, fields
 from functools import wraps
@@ -85,7 +88,22 @@ def require_store(settings: Settings) -> None:
         files.require_store(settings.store)
 
 
+@contextmanager
+def importing_torch() -> Iterator[None]:
+    """Modules live for good. Left alone, the collector walks them again and again as they load, and at the exit."""
+    if "torch" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def load(settings: Settings, **more: Any) -> "Reranker":
-    from ..reranker import Reranker
+    with importing_torch():
+        from ..reranker import Reranker
 
     return LOADER.get(Reranker)(**vars(settings), **more)

@@ -16,7 +16,7 @@ from skimrank_engine.settings import Mode, Settings
 from ..server.logs import LogFormat, LogLevel, adopt_hub_log, start_logging
 from ..server.options import DRAIN_SECONDS, PACKAGES, ServerOptions
 from ..server.sockets import bind, is_loopback, url_of
-from .options import Command, Instruction, load, model_flags, parse_size
+from .options import Command, Instruction, importing_torch, load, model_flags, parse_size
 from .output import note
 
 _log = logging.getLogger("skimrank")
@@ -117,9 +117,10 @@ def serve(
         with Server(bound, options, drain_seconds, access_log) as server:
             announce(f"listening at {url_of(bound)}")
 
-            from skimrank_engine.api.files import Limits
+            with importing_torch():
+                from skimrank_engine.api.files import Limits
 
-            from ..server.app import create_app
+                from ..server.app import create_app
 
             adopt_hub_log()
             limits = Limits(
