@@ -4,6 +4,7 @@ import copy
 
 import torch
 
+from skimrank_bench.plain_models import load_plain
 from skimrank_bench.random_model import SHAPES, random_model
 
 _TEXT = {"num_hidden_layers": 5, "hidden_size": 64, "intermediate_size": 96, "vocab_size": 1024, "head_dim": 32}
@@ -20,6 +21,23 @@ def library_config(family):
     vision = {"depth": 2, "hidden_size": 32, "num_heads": 2, "intermediate_size": 48, "out_hidden_size": 16 * heads}
     vision |= {"patch_size": 14, "spatial_merge_size": 2} | ({} if glm else {"fullatt_block_indexes": [1]})
     return {"model_type": family, "tie_word_embeddings": False, "text_config": text, "vision_config": vision}
+
+
+def text_config(family, **more):
+    """Qwen3, Qwen2 or Llama."""
+    text = _TEXT | {"model_type": family, "num_hidden_layers": 3, "num_attention_heads": 4, "num_key_value_heads": 2}
+    text |= {"max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "bos_token_id": None, "eos_token_id": None}
+    return text | {"rope_parameters": {"rope_type": "default", "rope_theta": 1000.0}} | more
+
+
+def qwen2_vl_config(**more):
+    whole = library_config("qwen2_vl")
+    whole["text_config"]["num_hidden_layers"] = 3
+    return whole | {"vision_config": {"depth": 1, "embed_dim": 32, "num_heads": 2, "hidden_size": 112}} | more
+
+
+def jina_config():
+    return qwen2_vl_config(architectures=["JinaVLForRanking"], tie_word_embeddings=True)
 
 
 def config(family, tied=None):
@@ -51,12 +69,11 @@ def save_model(folder, whole, seed=0, **saving):
     return folder
 
 
-def save_adapter(folder, model_folder, seed=1, **options):
+def save_adapter(folder, model_folder, seed=1, part=lambda model: model, **options):
     from peft import LoraConfig, get_peft_model
-    from transformers import AutoModelForImageTextToText
 
     torch.manual_seed(seed)
-    targets = r".*(language|text)_model.*\.(q|k|v|o|gate|up|down)_proj"
+    targets = r"((.*(language|text)_)?model\.)?layers.*\.(q|k|v|o|gate|up|down)_proj"
     lora = LoraConfig(**{"r": 8, "lora_alpha": 4, "target_modules": targets, "init_lora_weights": False} | options)
-    get_peft_model(AutoModelForImageTextToText.from_pretrained(model_folder), lora).save_pretrained(folder)
+    get_peft_model(part(load_plain(model_folder, torch.float32)), lora).save_pretrained(folder)
     return folder

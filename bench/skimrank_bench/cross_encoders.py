@@ -15,7 +15,7 @@ from skimrank_engine.errors import SkimrankError, blame
 from skimrank_engine.models.hub import Files
 from skimrank_engine.models.hub_client import load_pretrained
 from skimrank_engine.settings import Settings
-from skimrank_engine.workflows.training.teacher import _check_has_head
+from skimrank_engine.workflows.training.teacher_model import check_has_head
 
 from .peer_inputs import Content, Shown, content_of
 from .text_models import TEXT_MODELS
@@ -27,7 +27,7 @@ def check_peer(name: str) -> str:
     """Its folder or its full name on the hub. This fetches no weights."""
     require("bench", "sentence_transformers")
     source = TEXT_MODELS[name].hub_name if name in TEXT_MODELS and not Path(name).is_dir() else name
-    _check_has_head(Files(source))
+    check_has_head(Files(source))
     return source
 
 

@@ -1,6 +1,6 @@
 """Everything that a user can choose when loading a model. `None` leaves the choice to the adapter or the model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
@@ -19,7 +19,7 @@ Form: TypeAlias = Literal["full", "int8"]  # of a stored tensor
 Mode: TypeAlias = Literal["exact", "fast", "cascade"]
 Order: TypeAlias = Literal["query-first", "document-first"]
 Pattern: TypeAlias = Literal["even", "ink"]
-PromptName: TypeAlias = Literal["reranker", "yes-no"]
+PromptName: TypeAlias = Literal["reranker", "yes-no", "jina", "monoqwen", "mxbai", "zerank"]
 TextAs: TypeAlias = Literal["pixels", "tokens"]
 
 DEFAULT_PATTERN: Pattern = "even"
@@ -44,7 +44,11 @@ class Settings:
     font_size: float | None = field(default=None, metadata=_about("Of rendered text, in points; usually 12."))
     line_spacing: float | None = field(default=None, metadata=_about("In font sizes; usually 1."))
     max_pixels: int | None = field(default=None, metadata=_about("The budget for an image or a PDF page."))
+    revision: str | None = field(default=None, metadata=_about("The model's branch, tag or commit on the hub."))
+    adapter_revision: str | None = field(default=None, metadata=_about("The adapter's."))
     prompt: PromptName | None = field(default=None, metadata=_about("yes-no suits an Instruct checkpoint."))
+    template: str | Path | None = field(default=None, metadata=_about("With {query} and {document}, or its file."))
+    answers: str | Sequence[str] | None = field(default=None, metadata=_about("The tokens to compare, as yes,no."))
     order: Order | None = field(default=None, metadata=_about("Of the prompt, if not the model's own."))
     readout: str | Path | None = field(default=None, metadata=_about("A readout file to use instead of the store's."))
     fp8: bool = field(default=False, metadata=_about("Multiply in FP8 on Hopper or Ada: faster, and less exact."))
@@ -77,6 +81,10 @@ class Settings:
             check_range(name, getattr(self, name), 1)
         for name in ("gpu_cache_bytes", "host_cache_bytes", "disk_cache_bytes"):
             check_range(name, getattr(self, name), 0)
+        if self.prompt and self.template:
+            raise SkimrankError("choose prompt or template, not both")
+        if self.adapter_revision and self.adapter is None:
+            raise SkimrankError("adapter_revision needs an adapter")
         if self.fp8 and self.int8:
             raise SkimrankError("choose fp8 or int8, not both")
         for name in ("fp8", "int8"):

@@ -124,7 +124,7 @@ def test_a_gated_or_private_model_s_error_says_how_to_log_in(hub, load):
 def test_a_cached_teacher_and_cross_encoder_start_with_a_silent_hub(hub, cut_off, cli, load, qwen, tmp_path):
     from transformers import BertConfig, BertForSequenceClassification, BertTokenizer
 
-    from skimrank_engine.workflows.training.teacher import Teacher
+    from skimrank_engine.workflows.training.teacher_model import TeacherModel
 
     sizes = {"vocab_size": 8, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "num_labels": 1}
     BertForSequenceClassification(BertConfig(**sizes)).save_pretrained(tmp_path / "bert")
@@ -136,9 +136,9 @@ def test_a_cached_teacher_and_cross_encoder_start_with_a_silent_hub(hub, cut_off
         "qrels/test.tsv": b"query-id\tcorpus-id\tscore\nq\ta\t1",
     }
     engine = load().engine
-    want = Teacher("org/teacher", engine, 1)._predict([(QUERY, TEXTS[0])])
+    want = TeacherModel("org/teacher", engine, 1).logits([(QUERY, TEXTS[0])])
     assert list(Dataset("org/collection").queries) == ["q"]
     cut_off("silent")
-    assert Teacher("org/teacher", engine, 1)._predict([(QUERY, TEXTS[0])]) == want
+    assert TeacherModel("org/teacher", engine, 1).logits([(QUERY, TEXTS[0])]) == want
     ran = cli("eval", "org/collection", "--mode", "none", "--cross-encoder", "org/teacher", "--output", tmp_path)
     assert ran.status == 0, ran.err

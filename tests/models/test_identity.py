@@ -30,6 +30,8 @@ IN_KEYS = {
     "line_spacing": (1.5, {"layouts", "readout", "text window", "text sheet"}),
     "max_pixels": (128 * 128, {"layouts", "readout", "image window", "image sheet"}),
     "prompt": ("yes-no", {"layouts", "prefixes", "readout", "text window", "image window"}),
+    "template": ("Page: {document}\nQuery: {query}", {"layouts", "prefixes", "readout", "text window", "image window"}),
+    "answers": ("no,yes", {"readout"}),
     "order": ("query-first", {"readout"}),
     "max_length": (160, {"text window"}),
 }
@@ -53,6 +55,8 @@ NO_EFFECT = {
 
 # These may move a score, but nothing that is stored is computed with them.
 NOT_STORED = {
+    "revision": "it only chooses the files, and the keys are of their content",
+    "adapter_revision": "it only chooses the files, and the keys are of their content",
     "readout": "it is checked against `Identity.readout`, and its layers and positions are in its prefixes' keys",
     "adapters": "a request that names one uses no prefix",
     "vllm_options": "they reach only vLLM's process, which builds no visual tokens or prefixes for the store",

@@ -46,7 +46,7 @@ def published(tmp_path_factory, qwen):
 
 def test_the_model_card_s_token_ids(published):
     assert published.ids(CARD["query"], CARD["text"], CARD["instruction"]) == CARD["text_pair_token_ids"]
-    assert (published.prompter.yes, published.prompter.no) == (9693, 2152)
+    assert published.prompter.answers == [9693, 2152]
 
 
 WORDS = st.text(CHARACTERS, min_size=1, max_size=12).filter(str.strip)

@@ -14,7 +14,7 @@ from skimrank import SkimrankError
 from skimrank_engine.datasets.metrics import per_query
 from skimrank_engine.documents.plan import draw_sheets
 from skimrank_engine.workflows.training.student import Student
-from skimrank_engine.workflows.training.teacher import Teacher
+from skimrank_engine.workflows.training.teacher_model import TeacherModel
 
 
 def weights(folder):
@@ -92,11 +92,11 @@ def test_a_teacher_reads_each_pair_once_and_stands_in_for_labels(fit, toy, cross
 
     asked = []
 
-    def predict(self, pairs, real=Teacher._predict):
+    def predict(self, pairs, real=TeacherModel.logits):
         asked.extend(zip(pairs, logits := real(self, pairs), strict=True))
         return logits
 
-    monkeypatch.setattr(Teacher, "_predict", predict)
+    monkeypatch.setattr(TeacherModel, "logits", predict)
     documents = toy.documents | {"d0": pdf([toy.documents["d0"]], size=(500, 50))}
     options = {"teacher": str(cross_encoder), "teacher_scores": None, "qrels": None, "max_pixels": 256**2}
     report = fit(documents=documents, **options)

@@ -83,8 +83,8 @@ def test_only_a_document_first_prompt_with_the_models_own_weights_reuses_prefixe
     assert not reuses("legal", order="document-first")
 
 
-def test_other_families_are_refused(refused, smol):
-    refused("only Qwen3-VL, not idefics3", model=smol)
+def test_a_family_with_other_layers_is_refused(refused, tmp_path):
+    refused("no layers like this model's", model=tiny.save_model(tmp_path, tiny.library_config("glm4v")))
 
 
 def test_options_that_would_spoil_scores_are_refused(refused):

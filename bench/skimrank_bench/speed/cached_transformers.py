@@ -49,7 +49,8 @@ class CachedTransformers:
         self._job, self.cost, device = job, job.cost, job.placement.device
         model = load_whole_model(job, dtype)
         vocabulary = model.get_output_embeddings().weight
-        self._margin = (vocabulary[job.prompter.yes].float() - vocabulary[job.prompter.no].float()).to(device)
+        yes, no = vocabulary[job.prompter.answers].float()
+        self._margin = (yes - no).to(device)
         self.decoder = model.get_decoder().to(device)
         for layer in self.decoder.layers if compiled else ():
             layer.compile(dynamic=True)

@@ -32,7 +32,7 @@ def time_our_indexing(job: Job, row: Row) -> None:
     """The wall clock covers drawing, encoding and writing to disk. The forward time is the tower's alone."""
     documents = job.documents_to_index
     products: Products = "int8" if row.system.endswith("int8") else "plain"
-    spec = job.profile.description.vision
+    spec = job.profile.description.tower
     sheets = [cut_patches(image, spec, job.profile.page.tile) for image in _images(job, documents)]
     with (
         TemporaryDirectory(dir=job.plan.work_dir) as store,
@@ -105,7 +105,7 @@ def tiles(image: Image.Image, side: int | None) -> list[Image.Image]:
 def _processor(job: Job) -> Any:
     from transformers import AutoImageProcessor
 
-    spec, tile = job.profile.description.vision, job.profile.page.tile
+    spec, tile = job.profile.description.tower, job.profile.page.tile
     options: dict[str, Any] = {"patch_size": spec.patch, "merge_size": spec.merge}
     if tile:
         options = {"do_image_splitting": False, "max_image_size": {"longest_edge": tile}}

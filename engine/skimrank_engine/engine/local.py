@@ -15,6 +15,7 @@ from ..errors import SkimrankError, StoreError, UnknownIdError
 from ..pairs.allowance import Allowance, TooLargeError
 from ..scoring.options import PageOptions, SearchOptions
 from ..scoring.pipeline import Pipeline, Query, retried
+from ..scoring.queries import read_query
 from ..scoring.ranking import RankOptions
 from ..scoring.readout import Readout
 from ..scoring.results import Page, Ranking, Result
@@ -93,8 +94,8 @@ class Engine(Pipeline):
     def shortened(self, query: str, tokens: int) -> str:
         return self.model.prompter.shortened(query, tokens)
 
-    def prompt_tokens(self, query: str, instruction: str | None) -> int:
-        prompt = self.router.whole(instruction).prompt(query)
+    def prompt_tokens(self, query: Query, instruction: str | None) -> int:
+        prompt = self.router.whole(instruction).prompt(read_query(query, self.model, self.corpus, self.encoder))
         return len(prompt.head) + len(prompt.tail)
 
     def fingerprint(self, mode: Mode, instruction: str | None) -> str:

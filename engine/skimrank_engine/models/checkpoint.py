@@ -11,34 +11,37 @@ from torch import Tensor
 
 from ..errors import SkimrankError, blame
 from .adapter import Adapter
+from .description import Description
 from .hub import Files
 
+OUTPUT_HEAD = "lm_head.weight"
 _WHOLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 
 
 class Checkpoint:
     def __init__(
-        self, files: Files, adapter_files: Files | None, renames: Iterable[tuple[str, str]], device: torch.device
+        self, files: Files, adapter_files: Files | None, description: Description, device: torch.device
     ) -> None:
-        def rename(name: str) -> str:
-            for pattern, replacement in renames:
-                name = re.sub(pattern, replacement, name)
-            return name
-
         self.files = files
+        self._description = description
         self._device = device
-        self.adapter = adapter = Adapter(adapter_files, rename) if adapter_files else None
         self._readers: dict[str, Callable[[], Tensor]] = {}
         self.shapes: dict[str, list[int]] = {}
         for path in files.fetch(_shards(files)):
             with blame(path, OSError, SafetensorError):
                 shard = safe_open(path, "pt")
             for name in shard.keys():  # noqa: SIM118 - it is not a dict
-                self._readers[rename(name)] = partial(shard.get_tensor, name)
-                self.shapes[rename(name)] = shard.get_slice(name).get_shape()
-        if adapter:
-            adapter.check_fits(self.shapes)
+                self._readers[self._rename(name)] = partial(shard.get_tensor, name)
+                self.shapes[self._rename(name)] = shard.get_slice(name).get_shape()
+        self.adapter = Adapter(adapter_files, self.locate) if adapter_files else None
+        if self.adapter:
+            self._take_in(self.adapter)
+
+    def locate(self, name: str) -> str:
+        """An adapter may have been trained on the whole model, on its inner one, or on its decoder alone."""
+        names = [self._rename(outer + name) for outer in ("", "model.", f"{self._description.decoder_prefix}.")]
+        return next((own for own in names if own in self.shapes), names[0])
 
     def __getitem__(self, name: str) -> Tensor:
         weight = self._readers[name]()
@@ -68,6 +71,28 @@ class Checkpoint:
                 state.update(_raw(pair["A"]))
                 state.update(_raw(pair["B"]))
         return state.hexdigest()
+
+    def _rename(self, name: str) -> str:
+        for pattern, replacement in self._description.renames:
+            name = re.sub(pattern, replacement, name)
+        return name
+
+    def _take_in(self, adapter: Adapter) -> None:
+        embeddings = self._description.embeddings
+        changed = adapter.factors.keys() | adapter.replacements.keys()
+        is_tied = self._description.tied and embeddings in self.shapes and OUTPUT_HEAD not in self.shapes
+        if is_tied and changed & {OUTPUT_HEAD, embeddings}:  # peft changes each apart from the other
+            self._readers[OUTPUT_HEAD] = self._readers[embeddings]
+            self.shapes[OUTPUT_HEAD] = self.shapes[embeddings]
+        for name, tensor in adapter.replacements.items():
+            self._readers[name] = tensor.detach
+            if name.startswith("score."):  # a classifier's adapter brings the head that its base lacks
+                self.shapes.setdefault(name, list(tensor.shape))
+        adapter.check_fits(self.shapes)
+
+
+def has_weights(files: Files) -> bool:
+    return files.at_hand(_INDEX) or files.has(_WHOLE) or files.has(_INDEX)
 
 
 def _shards(files: Files) -> list[str]:

@@ -14,7 +14,7 @@ from ..base.devices import Placement
 from ..base.numerics import PRODUCTS, Numerics
 from .checkpoint import Checkpoint
 from .description import Description
-from .layer import OUTPUT_HEAD, Layer, make_layer, read_layer
+from .layer import Layer, make_layer, read_layer
 from .rehearsal import Rehearsal
 from .segment import Segment
 
@@ -55,7 +55,7 @@ class Decoder:
 
     @cached_property
     def _embeddings(self) -> Tensor:
-        return self._weight("embed_tokens").to(self.placement.device)
+        return self._checkpoint[self.description.embeddings].to(self.placement.device)
 
     @cached_property
     def _rehearsal(self) -> Rehearsal | None:
@@ -63,12 +63,6 @@ class Decoder:
             return None
         ids, positions = (torch.tensor(array, device=self.placement.device) for array in (script.ids, script.positions))
         return Rehearsal(self.description, int(script.ids[0]), self._look_up(ids), self._turns(positions))
-
-    def margin_weights(self, yes: int, no: int) -> Tensor:
-        """Readout weights [2, hidden] that give the yes logit minus the no logit: two rows of the vocabulary."""
-        head = self._checkpoint[OUTPUT_HEAD] if OUTPUT_HEAD in self._checkpoint.shapes else self._weight("embed_tokens")
-        margin = (head[yes].float() - head[no].float()).cpu() * self._weight("norm").float()
-        return torch.stack([margin, torch.zeros_like(margin)])
 
     def load(self, depth: int) -> None:
         while len(self.layers) < depth:
@@ -139,6 +133,3 @@ class Decoder:
 
     def _attend(self, batch: Batch, index: int, qkv: Tensor) -> Tensor:
         return self.ops.attention(qkv, batch.sequences, self.shape.kv_heads, batch.shared[index], index)
-
-    def _weight(self, name: str) -> Tensor:
-        return self._checkpoint[f"{self.description.decoder_prefix}.{name}.weight"]

@@ -1,37 +1,13 @@
 """What tells one model family from another."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from ..documents.geometry import PageFormat
-from ..errors import SkimrankError
-from ..settings import Order, PromptName, TextAs
+from ..settings import TextAs
+from .rotary import Rotary
 from .shape import DecoderShape
-
-
-@dataclass(frozen=True)
-class PromptStyle:
-    """Templates may hold control tokens, `{instruction}` and `{query}`. What fills them is always plain text."""
-
-    name: PromptName
-    order: Order  # the one that the model was trained in
-    frames: dict[Order, tuple[str, str]]  # what comes before the document, and after it
-    instruction: str
-    answers: tuple[str, str]  # yes, no
-    # Text that borders the document can merge with its first or last token, so it is tokenised with the document.
-    before_text: str
-    before_image: str
-    after_text: str
-    empty: str
-    question: bool = False  # the instruction is a question that places `{query}` itself
-
-
-@dataclass(frozen=True)
-class Rotary:
-    frequencies: tuple[float, ...]  # head_dim / 2 of them
-    axes: tuple[int, ...]  # which of (time, row, column) each frequency follows
-    # The kernel pairs dimension j with j + head_dim / 2. Reordering q's and k's rows alike leaves attention the same.
-    head_order: tuple[int, ...] | None = None
+from .style import PromptStyle
 
 
 @dataclass(frozen=True)
@@ -114,52 +90,32 @@ class Description:
     rotary: Rotary
     tied: bool
     max_positions: int
-    vision: VisionSpec | LibraryVision
-    image_markers: tuple[str, str, str]  # what opens an image, stands for a visual token, and closes it
+    vision: VisionSpec | LibraryVision | None  # None reads only text
+    image_markers: tuple[str, str, str] | None  # what opens an image, stands for a visual token, and closes it
     grid_positions: bool  # visual tokens take their row and column as positions
-    prompt: PromptStyle
+    prompt: PromptStyle | None  # for a checkpoint that says nothing of its own
     page: PageFormat
     text_as: TextAs
     pair_tokens: int
     other_prompts: tuple[PromptStyle, ...] = ()
     renames: tuple[tuple[str, str], ...] = ()  # from how its files name tensors to how transformers' modules do
+    head: Literal["vocabulary", "linear", "two-layer"] = "vocabulary"  # what makes a logit of the last state
+    offset: float = 0.0  # added to a two-layer head's output
+    unread_token: int | None = None  # a classifier reads the last token that is not this padding
 
+    @property
+    def prompts(self) -> tuple[PromptStyle, ...]:
+        return (self.prompt, *self.other_prompts) if self.prompt else self.other_prompts
 
-def yes_no_prompt(opening: str, ending: str, answers: tuple[str, str], before_text: str = "") -> PromptStyle:
-    """A plain question for a chat model, between what opens the user's turn and what opens the answer."""
-    question = "{instruction} Answer yes or no."
-    return PromptStyle(
-        name="yes-no",
-        order="document-first",
-        frames={
-            "document-first": (opening, question + ending),
-            "query-first": (opening + before_text + question, ending),
-        },
-        instruction='Does this text answer the question "{query}"?',
-        answers=answers,
-        before_text=before_text,
-        before_image="",
-        after_text="\n",
-        empty="NULL",
-        question=True,
-    )
+    @property
+    def embeddings(self) -> str:
+        return f"{self.decoder_prefix}.embed_tokens.weight"
 
-
-def sectioned_axes(sections: list[int]) -> tuple[int, ...]:
-    return tuple(axis for axis, count in enumerate(sections) for _ in range(count))
-
-
-def rope_parameters(text: dict[str, Any]) -> dict[str, Any]:
-    """transformers 4 and 5 write these in different places."""
-    rope: dict[str, Any] = {name: text[name] for name in ("rope_theta", "partial_rotary_factor") if name in text}
-    rope |= text.get("rope_parameters") or text.get("rope_scaling") or {}
-    if (kind := rope.get("rope_type") or rope.get("type") or "default") not in ("default", "mrope"):
-        raise SkimrankError(f"unsupported rotary scaling {kind!r}")
-    return rope
-
-
-def frequencies(theta: float, count: int) -> tuple[float, ...]:
-    return tuple(theta ** (-index / count) for index in range(count))
+    @property
+    def tower(self) -> VisionSpec | LibraryVision:
+        """For code that only a sheet leads to, and so never runs for a model that reads only text."""
+        assert self.vision is not None
+        return self.vision
 
 
 def pixel_statistics(preprocessor: dict[str, Any]) -> tuple[tuple[float, ...], tuple[float, ...]]:

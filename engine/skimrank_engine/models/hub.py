@@ -1,7 +1,7 @@
 """A model's or an adapter's files, from a folder or the Hugging Face Hub."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -32,20 +32,37 @@ _CONFIGURATION = (
 class Files:
     """Downloads only what is asked for, so an unsupported model is refused before its weights are fetched."""
 
-    def __init__(self, name: str | Path) -> None:
+    def __init__(self, name: str | Path, revision: str | None = None) -> None:
         self.name = str(name)
         self._local = Path(name).expanduser().is_dir()
         if not self._local and (isinstance(name, Path) or self.name.startswith(("/", ".", "~"))):
             raise SkimrankError(f"{name}: no such folder")
+        if self._local and revision:
+            raise SkimrankError(f"{name}: it is a folder, so it has no revision {revision!r}")
+        self._revision = revision
         self._listing: list[str] | None = None  # the repository's files, once the hub has been asked
         # A snapshot's folder is named for its commit.
         self.folder = Path(name).expanduser() if self._local else self._snapshot()
+
+    @property
+    def commit(self) -> str | None:
+        return None if self._local else self.folder.name
+
+    @property
+    def short_name(self) -> str:
+        """The repository's or the folder's own. A folder in the hub's cache lies under its repository's."""
+        if not self._local:
+            return self.name
+        folder = self.folder.absolute()
+        return folder.parents[1].name if folder.parent.name == "snapshots" else folder.name
 
     def at_hand(self, name: str) -> bool:
         return (self.folder / name).is_file()
 
     def has(self, name: str) -> bool:
         """A file that is not cached may still be in the repository, so this raises where only the hub could tell."""
+        if ".." in Path(name).parts or Path(name).is_absolute():  # some names come from the repository's own files
+            return False
         if self._local or self.at_hand(name):
             return self.at_hand(name)
         # The hub's client keeps the same record of a file that a commit lacks.
@@ -70,33 +87,41 @@ class Files:
                 hub.snapshot_download(self.name, revision=self.folder.name, allow_patterns=wanted)
         return [self.folder / name for name in names]
 
-    def read_json(self, name: str) -> dict[str, Any]:
+    def read_json(self, name: str, kind: Callable[[Any], Any] = dict) -> Any:
         (path,) = self.fetch([name])
         with blame(path, OSError, ValueError, TypeError):
-            return dict(json.loads(path.read_bytes()))
+            return kind(json.loads(path.read_bytes()))
+
+    def read_text(self, name: str) -> str:
+        (path,) = self.fetch([name])
+        with blame(path, OSError, ValueError):
+            return path.read_text("utf-8")
 
     def _snapshot(self) -> Path:
-        """The newest commit's, or the cached one if the hub does not give that promptly."""
-        cached = cached_snapshot(self.name)
+        """The revision's newest commit's, or the cached one if the hub does not give that promptly."""
+        cached = cached_snapshot(self.name, revision=self._revision)
         main_files = [name for name in _MAIN_FILES if cached and (cached / name).is_file()]
         if not cached or not main_files:
             with explained(self.name):
                 return self._download_configuration()
+        if cached.name == self._revision:  # a commit never changes
+            return cached
         seconds = hub_client.SECONDS_IF_CACHED
         with suppress(Exception):
-            url = hub.hf_hub_url(self.name, main_files[0])
+            url = hub.hf_hub_url(self.name, main_files[0], revision=self._revision)
             if within(seconds, partial(hub.get_hf_file_metadata, url, timeout=seconds)).commit_hash != cached.name:
                 return self._download_configuration()
         return cached
 
     def _download_configuration(self) -> Path:
         seconds = hub_client.SECONDS_IF_NEEDED
-        listing = within(seconds, partial(hub.list_repo_files, self.name))
+        listing = within(seconds, partial(hub.list_repo_files, self.name, revision=self._revision))
         if not set(_MAIN_FILES) & set(listing):
             raise FileNotFoundError(f"it has no {' or '.join(_MAIN_FILES)}")
         first, *others = (name for name in _CONFIGURATION if name in listing)
         with _progress_bars(False):
-            folder = Path(within(seconds, partial(hub.hf_hub_download, self.name, first))).parent
+            path = within(seconds, partial(hub.hf_hub_download, self.name, first, revision=self._revision))
+            folder = Path(path).parent
             for name in others:
                 within(seconds, partial(hub.hf_hub_download, self.name, name, revision=folder.name))
         self._listing = listing

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import huggingface_hub as hub
-from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
 
 from ..errors import SkimrankError
 
@@ -48,15 +48,21 @@ def explained(name: str, failure: str = "not a folder, and cannot be downloaded"
         raise SkimrankError(f"{name}: it is gated; ask for access on its Hugging Face page, then {_LOG_IN}") from error
     except RepositoryNotFoundError as error:
         raise SkimrankError(f"{name}: {failure}: the hub shows no such name; if it is private, {_LOG_IN}") from error
+    except RevisionNotFoundError as error:
+        raise SkimrankError(f"{name}: it has no such revision; give a branch, a tag or a commit") from error
     except Exception as error:  # the client passes on its HTTP library's errors as well as its own
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise SkimrankError(f"{name}: {failure}: {cause}") from error
 
 
-def cached_snapshot(name: str, repo_type: str = "model") -> Path | None:
-    """The folder of the main branch as it was last seen, which may hold only some of its files."""
+def cached_snapshot(name: str, repo_type: str = "model", revision: str | None = None) -> Path | None:
+    """The folder of the revision, or the main branch, as it was last seen, which may hold only some of its files."""
     with suppress(OSError, ValueError):
-        return Path(hub.snapshot_download(name, repo_type=repo_type, local_files_only=True, allow_patterns=[]))
+        return Path(
+            hub.snapshot_download(
+                name, repo_type=repo_type, revision=revision, local_files_only=True, allow_patterns=[]
+            )
+        )
     return None
 
 

@@ -34,7 +34,10 @@ class Identity:
         style = self._prompter.style
         borders = style.before_text, style.after_text, style.empty
         page = {name: value and float(value) for name, value in asdict(self._profile.page).items()}
-        return digest(page, self._profile.text_as, self._prompter.fingerprint, borders)
+        # Only where they apply, so that other models keep their keys.
+        more = [style.followed_by, style.trimmed] if style.followed_by or style.trimmed else []
+        reads = self._profile.text_as if self._profile.description.vision else "only text"
+        return digest(page, reads, self._prompter.fingerprint, borders, *more)
 
     @cached_property
     def visual_tokens(self) -> str:
@@ -54,10 +57,12 @@ class Identity:
     def readout_model(self) -> dict[str, str]:
         """A readout survives a change of dtype, whose rounding is far below its own error."""
         products = self._numerics.products
+        style = self._prompter.style
+        custom = [style.instructed, self._prompter.answers] if style.is_custom else []
         return {
             "model or adapter": self.weights,
             "precision": "16 or 32 bits" if products == "plain" else products,
-            "prompt": digest(self._prompter.style.frames, self._profile.order),
+            "prompt": digest(style.frames, self._profile.order, *custom),
             "text_as or render setting": self.layouts,
         }
 
@@ -67,7 +72,8 @@ class Identity:
 
     @cached_property
     def vision_weights(self) -> str:
-        return digest(self._checkpoint.fingerprint(self._vision_names), self._profile.description.vision.numbers)
+        spec = self._profile.description.vision
+        return digest(self._checkpoint.fingerprint(self._vision_names), spec and spec.numbers)
 
     @cached_property
     def decoder_weights(self) -> str:

@@ -14,8 +14,6 @@ from ..base.devices import Placement
 from .checkpoint import Checkpoint
 from .description import Description, LayerParts
 
-OUTPUT_HEAD = "lm_head.weight"
-
 Sizes: TypeAlias = dict[Tensor, Tensor]  # from a weight to the sizes of its input's channels
 
 
@@ -63,14 +61,10 @@ def _groups(parts: LayerParts) -> dict[str, list[str]]:
 
 
 def tensor_names(description: Description) -> Iterator[str]:
-    prefix, names = (
-        description.decoder_prefix,
-        [name for group in _groups(description.parts).values() for name in group],
-    )
+    prefix = description.decoder_prefix
+    names = [name for group in _groups(description.parts).values() for name in group]
     yield from (f"{prefix}.layers.{layer}.{name}" for layer in range(description.decoder.layers) for name in names)
     yield from (f"{prefix}.embed_tokens.weight", f"{prefix}.norm.weight")
-    if not description.tied:
-        yield OUTPUT_HEAD
 
 
 def read_layer(description: Description, checkpoint: Checkpoint, placement: Placement, index: int) -> dict[str, Tensor]:

@@ -21,7 +21,7 @@ class LibraryTower:
         from transformers import AutoConfig
 
         self._spec, self._placement = spec, placement
-        config = AutoConfig.from_pretrained(checkpoint.files.folder).vision_config
+        config = AutoConfig.from_pretrained(checkpoint.files.folder, trust_remote_code=False).vision_config
         module, _, name = spec.implementation.rpartition(".")
         with placement.device:
             self._tower = getattr(import_module(module), name)._from_config(config, dtype=placement.dtype).eval()

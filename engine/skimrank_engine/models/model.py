@@ -19,6 +19,7 @@ from .identity import Identity
 from .patches import Pixels
 from .profile import load_profile
 from .prompts import Prompter
+from .score_head import ScoreHead, check_head, head_names, read_head
 
 
 class Model:
@@ -28,12 +29,11 @@ class Model:
         self.profile = profile = load_profile(settings)
         self.description = description = profile.description
         self.prompter = Prompter(profile)
-        self.checkpoint = Checkpoint(profile.files, profile.adapter_files, description.renames, self.placement.device)
-        if isinstance(description.vision, LibraryVision):
-            vision_names = {name for name in self.checkpoint.shapes if name.startswith(library_tower.PREFIX)}
-        else:
-            vision_names = set(vision.tensor_names(description.vision))
-        self.checkpoint.require([*vision_names, *layer.tensor_names(description)], [layer.OUTPUT_HEAD])
+        self.checkpoint = Checkpoint(profile.files, profile.adapter_files, description, self.placement.device)
+        vision_names = self._vision_names()
+        required, optional = head_names(description)
+        self.checkpoint.require([*vision_names, *layer.tensor_names(description), *required], optional)
+        check_head(description, self.checkpoint, self.prompter.answers)
         script = rehearsal.script(self.prompter) if self.numerics.products == "int8" else None
         self.decoder = Decoder(description, self.checkpoint, self.placement, self.numerics, script)
         self.identity = Identity(profile, self.prompter, self.numerics, self.checkpoint, vision_names)
@@ -46,11 +46,21 @@ class Model:
     @cached_property
     def tower(self) -> Callable[[Sequence[Pixels]], Tensor]:
         """Never loaded by a process that finds every document stored."""
-        spec = self.description.vision
+        spec = self.description.tower
         if isinstance(spec, LibraryVision):
             return library_tower.LibraryTower(spec, self.checkpoint, self.placement)
         return vision.Tower(spec, self.checkpoint, self.placement, self.numerics)
 
+    @cached_property
+    def score_head(self) -> ScoreHead:
+        return read_head(self.description, self.checkpoint, self.prompter.answers, self.prompter.style.scale)
+
     def margin_weights(self) -> Tensor:
-        """The readout weights that give the model's own score."""
-        return self.decoder.margin_weights(self.prompter.yes, self.prompter.no)
+        """The readout weights that give the model's own score, if its head is a dot product."""
+        return self.score_head.weights
+
+    def _vision_names(self) -> set[str]:
+        spec = self.description.vision
+        if isinstance(spec, LibraryVision):
+            return {name for name in self.checkpoint.shapes if name.startswith(library_tower.PREFIX)}
+        return set(vision.tensor_names(spec)) if spec else set()

@@ -36,7 +36,9 @@ def cut_patches(image: Image.Image, spec: Patching, tile: int | None) -> Pixels:
     width, height = (tile, tile) if tile else image.size
     rows = height // (patch * merge)
     columns = width // (patch * merge)
-    grid = np.asarray(image).reshape(-1, rows, merge, patch, image.width // width, columns, merge, patch * channels)
+    tiles = np.asarray(image).reshape(-1, height, image.width // width, width, channels)
+    seen = tiles[:, : rows * merge * patch, :, : columns * merge * patch]  # a tile may not be whole patches
+    grid = seen.reshape(len(tiles), rows, merge, patch, -1, columns, merge, patch * channels)
     patches = grid.transpose(0, 4, 1, 5, 2, 6, 3, 7).reshape(-1, merge**2, patch**2, channels)
     green = patches[..., channels // 2].reshape(len(patches), -1)
     return Pixels(patches, rows, columns, green.std(axis=1, dtype=np.float32))

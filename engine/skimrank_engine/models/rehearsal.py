@@ -25,7 +25,7 @@ _UNSEEN_SHARE = 0.25
 
 def script(prompter: Prompter) -> Segment:
     """A prompt with no document. It must not vary with the order or the request, which share stored prefixes."""
-    frame = "".join(prompter.style.frames["document-first"])
+    frame = "".join(prompter.style.frames_for(prompter.style.instruction)["document-first"])
     instruction = prompter.style.instruction + (f' "{_QUERY}"' if prompter.style.question else "")
     return text_segment(prompter.fill(frame, instruction=instruction, query=_QUERY))
 

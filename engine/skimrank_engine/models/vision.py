@@ -18,8 +18,9 @@ from skimrank_kernels.sequences import Sequences, choose_tiling, tile_table
 from ..base.devices import Placement
 from ..base.numerics import PRODUCTS, Numerics
 from .checkpoint import Checkpoint
-from .description import Merger, VisionSpec, frequencies
+from .description import Merger, VisionSpec
 from .patches import Pixels, tile_grids
+from .rotary import frequencies
 from .tower_input import normalised
 
 

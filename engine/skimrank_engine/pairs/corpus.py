@@ -7,7 +7,7 @@ from typing import TypeAlias
 from ..base.lru import Lru
 from ..base.page_ids import Id, no_such_page, pick_ids
 from ..documents.picks import Inline, read_picks
-from ..documents.plan import Plan, plan_document
+from ..documents.plan import Plan
 from ..documents.source import Document, Limits, Source, read_source
 from ..documents.workers import outcomes
 from ..errors import SkimrankError, UnknownIdError, blame, named
@@ -74,7 +74,7 @@ class Corpus:
         profile = self._model.profile
         limits = limits or self.limits
         calls = [(source, profile.page, profile.text_as, limits, is_stored) for source in missing.values()]
-        for key, plan in zip(missing, outcomes(plan_document, calls, bulk), strict=True):
+        for key, plan in zip(missing, outcomes(profile.planner, calls, bulk), strict=True):
             found[key] = plan if isinstance(plan, SkimrankError) else self._tokenised(key, plan, most_tokens)
         return [found[source.key] for source in sources]
 

@@ -70,9 +70,13 @@ class Layout:
 
 def _bordered_tokens(lead: str, text: str, prompter: Prompter, most: int | None) -> tuple[Int32s, Int32s, bool]:
     style = prompter.style
-    tokens, is_all = prompter.tokenise(lead + (text or style.empty) + style.after_text, most)
-    starts = np.append(tokens.starts - len(lead), np.int32(len(text)))
-    return tokens.ids, starts.clip(0, len(text)), is_all
+    body = text.strip() if "document" in style.trimmed else text
+    skipped = len(text) - len(text.lstrip()) if len(body) < len(text) else 0
+    bordered = lead + (body or style.empty) + style.after_text + style.followed_by
+    (ids, starts), is_all = prompter.tokenise(bordered, most)
+    count = len(ids) - prompter.lookahead if is_all else len(ids)
+    starts = np.append(starts[:count] + (skipped - len(lead)), np.int32(len(text)))
+    return ids[:count], starts.clip(0, len(text)), is_all
 
 
 def _base64(array: Int32s) -> str:

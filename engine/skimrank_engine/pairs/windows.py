@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import takewhile
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -16,11 +17,13 @@ from ..documents.plan import Sheet
 from ..models.profile import Profile
 from ..models.prompts import Prompter
 from ..models.segment import NO_CELLS, Segment, content_key, text_positions, text_segment
+from ..models.tokenising import Int32s
 from .layout import NO_TOKENS, Layout, Section
 
 # So that a sentence on the boundary of two windows of tokens is whole in one of them.
 OVERLAP = 64
 _BLANK = -1  # in a template, where a document's own text goes
+_CLOSING = -1  # as a run's columns: the prompt's characters that end the window
 
 
 class Place(NamedTuple):
@@ -72,7 +75,8 @@ class Windower:
         self._prompter = prompter
         self._before_image = prompter.encode(prompter.style.before_image)
         self._before_text = prompter.encode(prompter.style.before_text)
-        self._after_text = prompter.encode(prompter.style.after_text)
+        self._after_text = prompter.closed("")
+        self._closing = self._after_text if prompter.style.always_closed else []
         self._markers = len(prompter.image_open) + len(prompter.image_close)
         self._tiles = lru_cache(4096)(partial(_tiles, profile.page, self._markers))
         self._templates: WeakValueDictionary[tuple[_Run, ...], Segment] = WeakValueDictionary()
@@ -86,7 +90,7 @@ class Windower:
 
     def length(self, section: Section) -> int:
         """Without its lead."""
-        length = len(section.ids)
+        length = len(section.ids) or len(self._closing)
         for sheet in section.sheets:
             length += self._tiles(sheet.width, sheet.height).length
         return length
@@ -94,10 +98,21 @@ class Windower:
     def split(self, source: str, layout: Layout, room: int) -> list[Window]:
         return [self.cut(source, [piece], room) for section in layout.sections for piece in self._pieces(section, room)]
 
+    def images(self, source: str, sheets: Sequence[Sheet]) -> Segment:
+        """A query's, with their markers and none of the prompt's characters."""
+        tiles = map(self.tiles, sheets)
+        runs = [(own.rows * own.columns, own.columns) for own in tiles for _ in range(own.images)]
+        template = self._build_template(runs, [])
+        key = content_key(f"{source}{[*map(tuple, sheets)]}{template.key}".encode())
+        return replace(template, key=key, source=source, sheets=tuple(sheets))
+
     def cut(self, source: str, sections: Sequence[Section], room: int) -> Window:
         """The sections end to end, as far as they fit."""
         first = sections[0]
         left = room - self.lead(first)
+        if self._closing and sum(map(self.length, sections)) > left:
+            left -= len(self._closing)
+        is_closed = False
         runs: list[_Run] = []
         sheets: list[Sheet] = []
         texts = []
@@ -112,6 +127,7 @@ class Windower:
                     break
                 tiles = self.tiles(sheet)
                 sheets.append(sheet)
+                is_closed = False
                 offered += tiles.tokens
                 if sheet.start is not None:
                     characters += sheet.start, sheet.end
@@ -119,17 +135,25 @@ class Windower:
                     if (tokens := min(tiles.rows * tiles.columns, left - self._markers)) > 0:
                         runs.append((tokens, tiles.columns))
                         left -= tokens + self._markers
-            taken = min(len(section.ids), left)
-            truncated |= taken < len(section.ids)
+            ids = section.ids if section is first or section.sheets else self._without_lead(section.ids)
+            taken = min(len(ids), left)
+            truncated |= taken < len(ids)
             if taken:
                 runs.append((taken, 0))
-                texts.append(section.ids[:taken])
-                characters += section.starts.item(0), section.starts.item(taken)
+                texts.append(ids[:taken])
+                is_closed = taken == len(ids)
                 left -= taken
+                if section is first:  # each page's characters count from its own start
+                    characters += section.starts.item(0), section.starts.item(taken)
+        closing = [] if is_closed else self._closing
+        if closing:
+            runs.append((len(closing), _CLOSING))
 
         start, end = (characters[0], characters[-1]) if characters else (None, None)
         place = Place(first.item, first.page, start, end, sheets[0].box if len(sheets) == 1 else None)
-        template = self._template(tuple(runs)) if sheets else text_segment(np.concatenate([NO_TOKENS, *texts]))
+        template = (
+            self._template(tuple(runs)) if sheets else text_segment(np.concatenate([*texts, np.array(closing, int)]))
+        )
         ids = template.ids
         content = f"{source}{[*map(tuple, sheets)]}{template.key}".encode()
         if sheets and texts:
@@ -151,13 +175,18 @@ class Windower:
             template if sheets else None,
         )
 
+    def _without_lead(self, ids: Int32s) -> Int32s:
+        """A page that follows another in one window does not open the document again."""
+        pairs = zip(ids, self._before_text, strict=False)
+        return ids[sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs)) :]
+
     def _template(self, runs: tuple[_Run, ...]) -> Segment:
         """Most pages and passages come in a few shapes, so their windows share one set of arrays."""
         if (template := self._templates.get(runs)) is None:
-            template = self._templates[runs] = self._build_template(runs)
+            template = self._templates[runs] = self._build_template(runs, self._before_image)
         return template
 
-    def _build_template(self, runs: Sequence[_Run]) -> Segment:
+    def _build_template(self, runs: Sequence[_Run], lead: list[int]) -> Segment:
         prompter = self._prompter
         ids: list[int] = []
         positions: list[Ints] = []
@@ -173,10 +202,10 @@ class Windower:
         def add_text(more: list[int]) -> None:
             add(more, text_positions(len(more)))
 
-        add_text(self._before_image)
+        add_text(lead)
         for tokens, columns in runs:
-            if not columns:
-                add_text([_BLANK] * tokens)
+            if columns in (0, _CLOSING):
+                add_text(self._closing if columns else [_BLANK] * tokens)
                 continue
             cells.append(np.array(np.divmod(np.arange(tokens), columns)))
             on_grid = np.pad(cells[-1], ((1, 0), (0, 0)))  # time, row, column
@@ -192,17 +221,19 @@ class Windower:
         if self.lead(section) + self.length(section) <= room:
             yield section
             return
-        for sheets in batches(section.sheets, lambda sheet: self.tiles(sheet).length, room - len(self._before_image)):
+        sheet_room = room - len(self._before_image) - len(self._closing)
+        for sheets in batches(section.sheets, lambda sheet: self.tiles(sheet).length, sheet_room):
             item = sheets[0].item if sheets[0].start is None else None
             yield Section(sheets, NO_TOKENS, NO_TOKENS, item, section.page)
         size = room - len(self._before_text) - len(self._after_text)
-        for first in range(0, max(len(section.ids) - OVERLAP, min(len(section.ids), 1)), size - OVERLAP):
+        overlap = min(OVERLAP, size // 2)
+        for first in range(0, max(len(section.ids) - overlap, min(len(section.ids), 1)), size - overlap):
             ids = section.ids[first : first + size]
             starts = section.starts[first : first + size + 1]
             lead = self._before_text if first or section.sheets else []
             trail = self._after_text if first + size < len(section.ids) else []
             bordered = np.concatenate([np.array(lead, np.int32), ids, np.array(trail, np.int32)])
-            yield Section([], bordered, np.pad(starts, (len(lead), len(trail)), "edge"), None, None)
+            yield Section([], bordered, np.pad(starts, (len(lead), len(trail)), "edge"), section.item, section.page)
 
 
 def _tiles(page_format: PageFormat, markers: int, width: int, height: int) -> Tiles:

@@ -45,7 +45,8 @@ class Graphs:
     def __call__(self, batch: Batch) -> Tensor:
         tokens, tiles, pairs = len(batch.ids), len(batch.sequences.tiles), len(batch.spans)
         bucket = next((size for size in BUCKETS if tokens <= size and tiles <= size // _LEAST_TOKENS_A_TILE), None)
-        if bucket is None or not (captured := self.prepare(batch, bucket)):
+        # An image query's tokens are an input that no graph has.
+        if bucket is None or batch.features is not None or not (captured := self.prepare(batch, bucket)):
             return self._forward(batch)
         # Rows past the batch's keep stale tokens, which nothing reads. Tiles and spans past it must be empty.
         static = captured.inputs

@@ -35,7 +35,7 @@ class Exit:
 
 
 def filler(model: Model, head: Segment, length: int) -> Pair:
-    return Pair(Prompt(head, text_segment([model.prompter.yes] * length), 0), NO_DOCUMENT)
+    return Pair(Prompt(head, text_segment([model.prompter.filler_token] * length), 0), NO_DOCUMENT)
 
 
 def fillers(model: Model, head: Segment) -> list[Pair]:

@@ -40,6 +40,8 @@ class Runner:
         self._tiers = tiers
         self._exit = exit_
         self._weights = exit_.weights.to(model.placement.device)
+        is_own = exit_.mode == "exact" and not model.score_head.is_dot_product
+        self._score_head = model.score_head.to(model.placement.device) if is_own else None
         # They last as long as the head does: a request's own goes with the request.
         self._head_states: WeakKeyDictionary[Segment, Tensor] = WeakKeyDictionary()
         captures = exit_.prefixes and model.placement.on_gpu and model.decoder.ops is TRITON
@@ -79,6 +81,8 @@ class Runner:
     def _run(self, batch: Batch) -> Tensor:
         decoder = self._model.decoder
         x, delta = decoder.run(batch, self._exit.depth)
+        if self._score_head:
+            return self._score_head.read_out(x, delta, batch.spans, decoder.description.eps)
         return decoder.ops.readout(x, delta, batch.spans, self._weights, decoder.description.eps)
 
     def _launch(self, pairs: Sequence[Pair]) -> Callable[[], Sequence[float]]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from ..models.decoder import Batch
 from ..models.model import Model
 from ..models.segment import Segment
 from ..settings import Form
+from ..store.entry import Entry
 from ..store.tiers import Tiers
 from .interface import Pair, filler
 
@@ -27,6 +29,21 @@ class Packed:
     batch: Batch
     starts: Ints  # each pair's first row
     fresh_heads: dict[Segment, Tensor]  # their keys and values, once the batch has run
+
+
+class Visuals(NamedTuple):
+    """The visual tokens of one segment."""
+
+    entries: Sequence[Entry]  # its sheets'
+    picks: Ints | None = None  # None is all
+
+    @property
+    def offered(self) -> int:
+        return sum(entry.values.shape[1] for entry in self.entries)
+
+    @property
+    def rows(self) -> Ints:
+        return np.arange(self.offered) if self.picks is None else self.picks
 
 
 class _Heads:
@@ -109,7 +126,8 @@ def pack(
     reads_all = read_counts.sum() == len(ids)
     read_rows = _NONE if reads_all else (ends[fresh:] - read_counts).repeat(read_counts) + ragged_range(read_counts)
     read_spans = np.column_stack([read_counts.cumsum() - read_counts, read_counts])
-    visual_rows = _NONE if prefixes else np.flatnonzero(ids == model.prompter.image_token)
+    sees = not prefixes or any(prompt.features for prompt in prompts)
+    visual_rows = np.flatnonzero(ids == model.prompter.image_token) if sees else _NONE
 
     moved = iter(upload(placement, ids, positions, tiles, visual_rows, read_spans, read_rows))
     batch = Batch(
@@ -121,7 +139,7 @@ def pack(
         read_rows=None if reads_all else next(moved),
         shared=heads.shared(model, depth),
         fresh=heads.fresh_tokens,
-        features=gather_features(placement, tiers, pairs) if len(visual_rows) else None,
+        features=gather_features(placement, tiers, _visuals(heads.fresh, pairs)) if len(visual_rows) else None,
     )
     fresh_heads = {
         prompt.head: batch.shared[:, first : first + len(prompt.head)]
@@ -156,17 +174,28 @@ def _prefixes(tiers: Tiers, pairs: Sequence[Pair]) -> list[Prefix | None]:
     return [next(entries).prefix if pair.prefix else None for pair in pairs]
 
 
-def gather_features(placement: Placement, tiers: Tiers, pairs: Sequence[Pair]) -> Tensor:
-    entries = tiers.on_device([entry for pair in pairs for entry in pair.features])
+def _visuals(fresh_heads: Sequence[Segment], pairs: Sequence[Pair]) -> list[Visuals]:
+    """In the order of their rows. A pair that brings a prefix has no features of its own."""
+    of_heads = {pair.prompt.head.key: pair.prompt.features for pair in pairs}
+    visuals = [Visuals(of_heads[head.key]) for head in fresh_heads if head.sheets]
+    for pair in pairs:
+        if pair.features:
+            visuals.append(Visuals(pair.features, pair.window.picks))
+        if pair.prompt.tail.sheets:
+            visuals.append(Visuals(pair.prompt.features))
+    return visuals
+
+
+def gather_features(placement: Placement, tiers: Tiers, visuals: Sequence[Visuals]) -> Tensor:
+    entries = tiers.on_device([entry for own in visuals for entry in own.entries])
     features = torch.cat([entry.values for entry in entries], dim=1)
     if scales := [entry.scales for entry in entries if entry.scales is not None]:
         features = (features * torch.cat(scales, dim=1)[..., None]).to(placement.dtype)
-    if all(pair.window.picks is None for pair in pairs):
+    if all(own.picks is None for own in visuals):
         return features
     picks = []
     first = 0
-    for pair in pairs:
-        offered = sum(entry.values.shape[1] for entry in pair.features)
-        picks.append(first + (np.arange(offered) if pair.window.picks is None else pair.window.picks))
-        first += offered
+    for own in visuals:
+        picks.append(first + own.rows)
+        first += own.offered
     return features.index_select(1, placement.upload(torch.from_numpy(np.concatenate(picks))))

@@ -16,8 +16,8 @@ from ..documents.workers import WORKERS, outcomes
 from ..errors import NotFiniteError, SkimrankError, named
 from ..models.model import Model
 from ..models.patches import Pixels, draw_patches
+from ..models.segment import Segment
 from ..pairs.corpus import Candidate, Corpus, Owners, owners_of
-from ..pairs.windows import Window
 from ..runtime.scheduler import Scheduler, Stage
 from ..store.entry import Entry, Priority
 from ..store.tiers import Tiers
@@ -63,16 +63,16 @@ class Encoder:
         hidden = description.decoder.hidden
         in_int8 = self._model.numerics.visual_tokens == "int8"
         vector = hidden + 4 if in_int8 else hidden * self._model.placement.dtype.itemsize
-        return self._corpus.windower.tiles(sheet).tokens * (description.vision.taps * vector + 4)
+        return self._corpus.windower.tiles(sheet).tokens * (description.tower.taps * vector + 4)
 
-    def wanted(self, windows: Iterable[Window], owners: Owners) -> dict[str, Wanted]:
+    def wanted(self, windows: Iterable[Segment], owners: Owners) -> dict[str, Wanted]:
         return {
             key: Wanted(key, owners[window.source], sheet)
             for window in windows
             for key, sheet in zip(self._keys(window), window.sheets, strict=True)
         }
 
-    def features(self, windows: Sequence[Window], owners: Owners, priority: Priority = "usual") -> list[list[Entry]]:
+    def features(self, windows: Sequence[Segment], owners: Owners, priority: Priority = "usual") -> list[list[Entry]]:
         """Each window's sheets. If one cannot be encoded, the others are stored before the error is raised."""
         keys = [self._keys(window) for window in windows]
         distinct = {key: None for own in keys for key in own}
@@ -107,16 +107,17 @@ class Encoder:
 
     def warm_up(self) -> None:
         self._model.identity.visual_tokens  # noqa: B018 - hashes the tower's weights
-        spec = self._model.description.vision
+        if (spec := self._model.description.vision) is None:
+            return
         for tokens in (length // spec.merge**2 for length in self._model.warm_up_lengths):
             black = np.zeros((tokens, spec.merge**2, spec.patch**2, 3), np.uint8)
             self._launch([Pixels(black, 1, tokens, np.zeros(tokens, np.float32))])()
 
-    def _keys(self, window: Window) -> list[str]:
+    def _keys(self, window: Segment) -> list[str]:
         return [f"{key}-{self._model.identity.visual_tokens}" for key in window.sheet_keys]
 
     def _patches(self, item: Wanted) -> int:
-        return self._corpus.windower.tiles(item.sheet).tokens * self._model.description.vision.merge**2
+        return self._corpus.windower.tiles(item.sheet).tokens * self._model.description.tower.merge**2
 
     def _build_batch(self, group: list[Wanted], must_write: bool, bulk: bool) -> list[Outcome]:
         failed: list[Outcome] = []
@@ -145,7 +146,7 @@ class Encoder:
         return [*failed, *zip(good, held, strict=True)]
 
     def _draw(self, documents: list[list[Wanted]], bulk: bool) -> list[list[Pixels] | SkimrankError]:
-        formats = self._model.profile.page, self._model.description.vision
+        formats = self._model.profile.page, self._model.description.tower
         calls = [(self._source_for(items), [item.sheet for item in items], *formats) for items in documents]
         travels = [bulk and _is_worth_sending(source, sheets) for source, sheets, _, _ in calls]
         sent = iter(outcomes(draw_patches, list(compress(calls, travels)), bulk))
@@ -157,7 +158,7 @@ class Encoder:
     def _source_for(self, items: list[Wanted]) -> Source:
         """A stored document that spans batches is read once for its request."""
         candidate = items[0].candidate
-        if candidate.source or candidate.outline.pages <= len(items):
+        if candidate.source or candidate.outline.source_pages <= len(items):
             return self._corpus.source_of(candidate)
 
         def read() -> tuple[Source, Candidate]:

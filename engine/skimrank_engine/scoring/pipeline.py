@@ -23,6 +23,7 @@ from ..store.store import Store
 from ..store.tiers import Tiers
 from . import fusion, ranking
 from .encoding import Encoder
+from .queries import read_query
 from .ranking import RankOptions, Score, Unit, unit_of
 from .readouts import Readouts
 from .results import Ranking, Result
@@ -134,12 +135,13 @@ class Pipeline:
             raise SkimrankError(f"unknown adapter {options.adapter!r}; name it in `adapters`, with backend='vllm'")
         readout = None if options.mode == "exact" else self.readouts.require(options.instruction)
         # Before any document is read, so that a bad query is refused at once.
-        first = self.router.choose(query, options.instruction, readout, options.adapter)
+        asked = read_query(query, self.model, self.corpus, self.encoder, allowance)
+        first = self.router.choose(asked, options.instruction, readout, options.adapter)
         candidates = self._candidates(documents, ids, options, allowance)
 
         def score(units: Sequence[Unit] | None, mode: Mode) -> list[Result]:
             rescores = readout and mode == "exact"
-            route, prompt = self.router.choose(query, options.instruction, None) if rescores else first
+            route, prompt = self.router.choose(asked, options.instruction, None) if rescores else first
             chosen = candidates
             if units is not None:
                 by_unit = {unit_of(each.index, each.outline.layout.sections[0].page, options): each for each in chosen}

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..models.model import Model
 from ..models.prompts import Prompt
+from ..models.query import Query
 from ..models.segment import text_segment
 from ..runtime.interface import Exit
 from ..runtime.scheduler import Scheduler
@@ -41,10 +42,10 @@ class Router:
         self.fast: Callable[[Readout], Route] = lru_cache(_KEPT)(self._new_fast)
 
     def choose(
-        self, query: str, instruction: str | None, readout: Readout | None, adapter: str | None = None
+        self, query: Query, instruction: str | None, readout: Readout | None, adapter: str | None = None
     ) -> tuple[Route, Prompt]:
-        """With no readout, the model's own scores."""
-        if readout:
+        """With no readout, the model's own scores. So too for images, which no readout was fitted on."""
+        if readout and isinstance(query, str):
             route = self.fast(readout)
         elif adapter:  # its keys and values are its own
             route = self.whole(instruction)

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from ..base.streams import spans
 from ..models.model import Model
 from ..models.prompts import Prompt
+from ..models.query import Query
 from ..pairs.corpus import Candidate, Owners
 from ..pairs.windows import Window
 from ..runtime.interface import Exit, Pair
@@ -41,7 +43,7 @@ class Route(ABC):
         self._instruction = instruction
         self.readout = readout
 
-    def prompt(self, query: str, adapter: str | None = None) -> Prompt:
+    def prompt(self, query: Query, adapter: str | None = None) -> Prompt:
         return self._model.prompter.prompt(query, self._instruction, self._order, adapter)
 
     def windows(
@@ -120,9 +122,9 @@ class PrefixRoute(Route):
         self.prefixes = prefixes
         self._batch_bytes = batch_bytes
 
-    def prompt(self, query: str, adapter: str | None = None) -> Prompt:
+    def prompt(self, query: Query, adapter: str | None = None) -> Prompt:
         prompt = super().prompt(query, adapter)
-        return Prompt(self.prefixes.shape.head, prompt.tail, prompt.room, adapter, len(self.prefixes.shape.lead))
+        return replace(prompt, head=self.prefixes.shape.head, lead=len(self.prefixes.shape.lead))
 
     def costs(self, prompt: Prompt, windows: Sequence[Window], budget: int) -> list[int]:
         tail = len(prompt.tail) - prompt.lead

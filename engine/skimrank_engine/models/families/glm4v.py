@@ -3,8 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from ..description import Description, LayerParts, LibraryVision, Rotary, frequencies, rope_parameters, yes_no_prompt
+from ..description import Description, LayerParts, LibraryVision
+from ..rotary import Rotary, frequencies, rope_parameters
+from ..style import yes_no_prompt
 from . import qwen2_5_vl
+
+MODEL_TYPES = ("glm4v",)
 
 _TOWER = "transformers.models.glm4v.modeling_glm4v.Glm4vVisionModel"
 # The model reasons before it answers; an empty thought brings the answer to the next token.
@@ -19,7 +23,7 @@ def describe(config: dict[str, Any], preprocessor: dict[str, Any]) -> Descriptio
     turning = int(dim * rope.get("partial_rotary_factor", 1)) // 2
     still = (0,) * (dim // 2 - turning)
     order = (*range(0, dim, 2), *range(1, dim, 2))
-    vision = base.vision
+    vision = base.tower
     return replace(
         base,
         parts=LayerParts(qkv_bias=True, fused_gate_up=True, output_norms=True),

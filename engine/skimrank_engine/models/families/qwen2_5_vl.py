@@ -3,19 +3,13 @@
 from typing import Any
 
 from ...documents.geometry import PageFormat
-from ...errors import SkimrankError
-from ..description import (
-    Description,
-    LayerParts,
-    LibraryVision,
-    Rotary,
-    frequencies,
-    pixel_statistics,
-    rope_parameters,
-    sectioned_axes,
-)
+from ..description import Description, LayerParts, LibraryVision, pixel_statistics
+from ..rotary import Rotary, frequencies, rope_parameters, sectioned_axes
 from ..shape import DecoderShape
+from .llama import check_plain_layers
 from .qwen3_vl import CHAT_PROMPT, IMAGE_MARKERS
+
+MODEL_TYPES = ("qwen2_5_vl",)
 
 _TOWER = "transformers.models.qwen2_5_vl.modeling_qwen2_5_vl.Qwen2_5_VisionTransformerPretrainedModel"
 
@@ -24,8 +18,7 @@ def describe(config: dict[str, Any], preprocessor: dict[str, Any]) -> Descriptio
     # The published configurations hold the decoder's fields at the top level.
     text = config | config.get("text_config", {})
     vision = config["vision_config"]
-    if text.get("use_sliding_window"):
-        raise SkimrankError("sliding-window attention is not supported")
+    check_plain_layers(text)
     shape = DecoderShape.from_config(text)
     rope = rope_parameters(text)
     patch = vision["patch_size"]

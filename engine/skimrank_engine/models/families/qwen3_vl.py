@@ -3,33 +3,26 @@
 from typing import Any
 
 from ...documents.geometry import PageFormat
-from ..description import (
-    Description,
-    LayerParts,
-    Merger,
-    PromptStyle,
-    Rotary,
-    VisionNames,
-    VisionSpec,
-    frequencies,
-    pixel_statistics,
-    rope_parameters,
-    yes_no_prompt,
-)
+from ..description import Description, LayerParts, Merger, VisionNames, VisionSpec, pixel_statistics
+from ..rotary import Rotary, frequencies, rope_parameters
 from ..shape import DecoderShape
+from ..style import PromptStyle, yes_no_prompt
 
-_SYSTEM = (
+MODEL_TYPES = ("qwen3_vl",)
+
+TURN_MARKERS = "<|im_start|>", "<|im_end|>"
+SYSTEM = (
     "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the Instruct "
     'provided. Note that the answer can only be "yes" or "no".<|im_end|>\n<|im_start|>user\n<Instruct>: {instruction}'
 )
-_ENDING = "<|im_end|>\n<|im_start|>assistant\n"
+ENDING = "<|im_end|>\n<|im_start|>assistant\n"
 
 RERANKER_PROMPT = PromptStyle(
     name="reranker",
     order="query-first",
     frames={
-        "query-first": (_SYSTEM + "<Query>:{query}\n<Document", _ENDING),
-        "document-first": (_SYSTEM + "\n<Document", "\n<Query>:{query}" + _ENDING),
+        "query-first": (SYSTEM + "<Query>:{query}\n<Document", ENDING),
+        "document-first": (SYSTEM + "\n<Document", "\n<Query>:{query}" + ENDING),
     },
     instruction="Given a search query, retrieve relevant candidates that answer the query.",
     answers=("yes", "no"),
@@ -38,7 +31,7 @@ RERANKER_PROMPT = PromptStyle(
     after_text="",
     empty="NULL",
 )
-CHAT_PROMPT = yes_no_prompt("<|im_start|>user\n", _ENDING, ("Yes", "No"))
+CHAT_PROMPT = yes_no_prompt("<|im_start|>user\n", ENDING, ("Yes", "No"))
 IMAGE_MARKERS = "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"
 
 _VISION_NAMES = VisionNames(

@@ -25,7 +25,7 @@ def export_adapters(model: Model, named: Mapping[str, Any], folder: Path) -> tup
         with blame(f"adapter {name!r}", SkimrankError):
             files = Files(place if isinstance(place, Path) else str(place))
             _check_record(files, model.profile)
-            adapters[name] = Adapter(files, str)
+            adapters[name] = Adapter(files, model.checkpoint.locate)
             adapters[name].check_fits(model.checkpoint.shapes)
     folders = {name: str(folder / f"adapter-{index}") for index, name in enumerate(adapters)}
     prefix = model.description.decoder_prefix
@@ -35,7 +35,8 @@ def export_adapters(model: Model, named: Mapping[str, Any], folder: Path) -> tup
 def _check_record(files: Files, profile: Profile) -> None:
     """Adapters on one engine share its prompts and its stored documents."""
     record = files.read_json(ADAPTER_RECORD) if files.has(ADAPTER_RECORD) else {}
-    current = {"prompt": profile.description.prompt.name, "order": profile.order, "text_as": profile.text_as}
+    current = {"prompt": profile.style.name, "order": profile.order, "text_as": profile.text_as}
+    current |= {"template": profile.template, "answers": profile.answers}
     current |= {name: getattr(profile.page, name) for name in ("font_size", "line_spacing", "max_pixels")}
     for name, value in current.items():
         if record.get(name) not in (None, value):
@@ -44,7 +45,9 @@ def _check_record(files: Files, profile: Profile) -> None:
 
 def _export(adapter: Adapter, prefix: str, folder: Path) -> int:
     """With one rank and a scale of one, since vLLM would silently ignore peft's per-module ranks and alphas."""
-    if outside := [name for name in adapter.factors if not name.startswith(f"{prefix}.layers.")]:
+    if outside := [
+        name for name in [*adapter.factors, *adapter.replacements] if not name.startswith(f"{prefix}.layers.")
+    ]:
         raise SkimrankError(
             f"{adapter.files.name}: it changes {outside[0]}, but adapters on one engine may change only decoder layers"
         )

@@ -9,9 +9,10 @@ import torch
 
 from ...base.hashing import digest
 from ...errors import SkimrankError, listed
-from ...models.description import rope_parameters
+from ...models.families import llama
 from ...models.layer import tensor_names
 from ...models.model import Model
+from ...models.rotary import rope_parameters
 from ...settings import Settings
 from .messages import STAMP
 from .plugin import ARCHITECTURE, INTERNALS
@@ -40,10 +41,8 @@ _ADAPTERS_A_STEP = 8
 
 
 def check(settings: Settings, model: Model) -> None:
-    if (family := model.profile.files.read_json("config.json")["model_type"]) != "qwen3_vl":
-        raise SkimrankError(
-            f"{settings.model}: the vLLM backend runs only Qwen3-VL, not {family}; use backend='native'"
-        )
+    if model.description.parts.output_norms:
+        raise SkimrankError(f"{settings.model}: the vLLM backend has no layers like this model's; use backend='native'")
     options = settings.vllm_options or {}
     if taken := [name for name in options if name in (*_FIXED, *_ALSO_OURS, "tensor_parallel_size")]:
         raise SkimrankError(f"vllm_options cannot set {listed(taken)}, which skimrank sets itself")
@@ -134,7 +133,7 @@ def _gpus(settings: Settings, model: Model) -> list[str]:
 def _write_config(model: Model, depth: int, longest: int, folder: Path) -> str:
     description = model.description
     shape = description.decoder
-    rope = rope_parameters(model.profile.files.read_json("config.json")["text_config"])
+    rope, visual_rope = _ropes(model)
     config = {
         "architectures": [ARCHITECTURE],
         "model_type": "qwen3",
@@ -144,19 +143,33 @@ def _write_config(model: Model, depth: int, longest: int, folder: Path) -> str:
         "num_attention_heads": shape.heads,
         "num_key_value_heads": shape.kv_heads,
         "head_dim": shape.head_dim,
-        "vocab_size": model.checkpoint.shapes[f"{description.decoder_prefix}.embed_tokens.weight"][0],
+        "vocab_size": model.checkpoint.shapes[description.embeddings][0],
         "max_position_embeddings": longest,
         "rms_norm_eps": description.eps,
         "dtype": model.placement.dtype_name,
-        "rope_parameters": {"rope_type": "default", "rope_theta": rope["rope_theta"]},
-        "visual_rope": {"mrope_section": rope["mrope_section"], "mrope_interleaved": True},
-        "deepstack_levels": description.vision.taps - 1,
+        "attention_bias": description.parts.qkv_bias,
+        "has_qk_norms": description.parts.qk_norm,
+        "rope_parameters": rope,
+        "visual_rope": visual_rope,
+        "deepstack_levels": description.vision.taps - 1 if description.vision else 0,
     }
     # vLLM keys its compiled code by this name, so it is relative and the same at every start.
     name = f"model-{digest(config)}"
     (folder / name).mkdir(exist_ok=True)
     (folder / name / "config.json").write_text(json.dumps(config))
     return name
+
+
+def _ropes(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The rotary parameters of text, and those that place visual tokens on a grid."""
+    config = model.profile.files.read_json("config.json")
+    text = llama.DEFAULTS | config | config.get("text_config", {})
+    rope = rope_parameters(text, ("default", "mrope", "llama3"))
+    plain = rope if rope["rope_type"] == "llama3" else {"rope_type": "default", "rope_theta": rope["rope_theta"]}
+    if not model.description.grid_positions:
+        return plain, {}
+    axes = list(model.description.rotary.axes)
+    return plain, {"mrope_section": rope["mrope_section"], "mrope_interleaved": axes != sorted(axes)}
 
 
 def _weights(model: Model, depth: int, merge: bool) -> dict[str, Any]:
@@ -166,7 +179,6 @@ def _weights(model: Model, depth: int, merge: bool) -> dict[str, Any]:
     return {
         "model": str(profile.files.folder.absolute()),
         "adapter": str(profile.adapter_files.folder.absolute()) if merge and profile.adapter_files else None,
-        "renames": model.description.renames,
         "tensors": {
             name: source
             for name, source in names.items()

@@ -66,7 +66,7 @@ class VllmBackend:
 
     def warm_up(self, exit_: Exit) -> None:
         model = self._model
-        pair = filler(model, text_segment([model.prompter.yes]) if exit_.head is None else exit_.head, 1)
+        pair = filler(model, text_segment([model.prompter.filler_token]) if exit_.head is None else exit_.head, 1)
         if exit_.prefixes == "int8":
             shape = model.description.decoder
             values = torch.zeros(exit_.depth, 2 * shape.kv_heads, 1, shape.head_dim, dtype=torch.int8)
@@ -172,6 +172,7 @@ class VllmBackend:
             model.prompter.image_token,
             adapters,
             keeps_prefixes=not depth and settings.prefix_cache and model.profile.order == "document-first",
+            score_head=None if depth or model.score_head.is_dot_product else model.score_head,
         )
         engine = EngineProcess(start, self._folder, arguments.environment(settings, model))
         if not depth:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +17,7 @@ from ...store.budgets import default_gpu_bytes
 from ...store.entry import Entry
 from ...store.store import Store
 from ...store.tiers import Tiers
-from ..interface import Pair
-from ..packing import gather_features, upload
+from ..packing import Visuals, gather_features, upload
 from .messages import Parcel, Request, Start
 from .shelf import Shelf
 
@@ -49,6 +47,7 @@ class _Held(NamedTuple):
     request: Request
     entries: list[Entry]
     weights: Tensor
+    query_entries: list[Entry]
 
 
 class Feeder:
@@ -65,6 +64,7 @@ class Feeder:
         self._tiers = Tiers(placement, disk, gpu_bytes - shelf_gpu_bytes, start.host_bytes - shelf_host_bytes)
         self._ops = ops_for(placement.device, placement.dtype)
         self._scatter = scatter_triton if self._ops is TRITON else scatter_torch
+        self._score_head = start.score_head.to(placement.device) if start.score_head else None
         self._held: dict[Ticket, _Held] = {}
         self._fed: set[Ticket] = set()
 
@@ -74,14 +74,16 @@ class Feeder:
         found = {key: Entry.from_bytes(key, "", data) for key, data in parcel.enclosed.items()}
         for key, entry in found.items():
             self._tiers.host.put(key, entry, len(parcel.enclosed[key]))
-        keys = {key for request in parcel.requests for key in request.handles}
+        keys = {key for request in parcel.requests for key in (*request.handles, *request.query_handles)}
         found |= {key: self.shelf.entries[key] for key in keys if key in self.shelf.entries}
         found |= self._tiers.fetch(keys - found.keys())
         if missing := keys - found.keys():
             return missing
         weights = self._placement.upload(torch.from_numpy(parcel.weights))
         for index, request in enumerate(parcel.requests):
-            self._held[parcel.number, index] = _Held(request, [found[key] for key in request.handles], weights)
+            entries = [found[key] for key in request.handles]
+            query_entries = [found[key] for key in request.query_handles]
+            self._held[parcel.number, index] = _Held(request, entries, weights, query_entries)
         return set()
 
     def load(self, step: Sequence[Admitted], block: int, caches: Sequence[Tensor]) -> None:
@@ -89,7 +91,7 @@ class Feeder:
         # A launch takes entries of one dtype, with either all the model's heads or only this worker's.
         launches: dict[tuple[torch.dtype, int], list[tuple[Entry, Ints]]] = defaultdict(list)
         for admitted in step:
-            request, entries, _ = self._held[admitted.ticket]
+            request, entries, *_ = self._held[admitted.ticket]
             first = 0
             for entry in entries if request.stored else ():
                 _, vectors, tokens, _ = entry.values.shape
@@ -110,9 +112,10 @@ class Feeder:
         slots = []
         ids = []
         positions = []
-        pairs = []
+        visuals = []
         for admitted in step:
-            request, entries, _ = self._held[admitted.ticket]
+            held = self._held[admitted.ticket]
+            request = held.request
             prompt = request.prompt
             window = request.window
             first = max(admitted.cached, request.stored)
@@ -121,14 +124,11 @@ class Feeder:
             ids.append(np.concatenate([prompt.head.ids, window.ids, prompt.tail.ids])[-count:])
             positions.append(_positions(request)[:, -count:])
             if visual := np.count_nonzero(ids[-1] == self._image_token):
-                if visual < (offered := window.cells.shape[1]):
-                    picks = np.arange(offered) if window.picks is None else window.picks
-                    window = replace(window, picks=picks[-visual:])
-                pairs.append(Pair(prompt, window, entries))
+                visuals += _last_visuals(held, int(visual))
             self._fed.add(admitted.ticket)
         flat = np.concatenate(ids)
         arrays = np.concatenate(slots), flat, np.hstack(positions), np.flatnonzero(flat == self._image_token)
-        features = gather_features(self._placement, self._tiers, pairs) if pairs else None
+        features = gather_features(self._placement, self._tiers, visuals) if visuals else None
         return Inputs._make([*upload(self._placement, *arrays), features])
 
     def keep(self, step: Sequence[Admitted], block: int, caches: Sequence[Tensor]) -> None:
@@ -153,12 +153,31 @@ class Feeder:
         held = [self._held.pop(ticket) for ticket in tickets]
         numbers = np.array([number for number, _ in tickets])
         counts = np.array([item.request.read for item in held])
+        if self._score_head:
+            (spans,) = upload(self._placement, np.column_stack([ends - counts, counts]))
+            return self._score_head.read_out(x, delta, spans, eps)
         margins = x.new_zeros(len(held), dtype=torch.float32)
         for number, first in zip(*np.unique(numbers, return_index=True), strict=True):
             # Each parcel has its own weights. Other parcels' spans are empty, and so add nothing.
             (spans,) = upload(self._placement, np.column_stack([ends - counts, counts * (numbers == number)]))
             margins += self._ops.readout(x, delta, spans, held[first].weights, eps)
         return margins
+
+
+def _last_visuals(held: _Held, count: int) -> list[Visuals]:
+    """A request's last visual tokens. Those before them were in the prefix cache, or in its stored prefix."""
+    request = held.request
+    segments = [
+        Visuals(held.query_entries if request.prompt.head.sheets else ()),
+        Visuals(() if request.stored else held.entries, request.window.picks),
+        Visuals(held.query_entries if request.prompt.tail.sheets else ()),
+    ]
+    taken: list[Visuals] = []
+    for own in reversed(segments):
+        if count and (offered := len(own.rows)):
+            taken.insert(0, own if offered <= count else own._replace(picks=own.rows[-count:]))
+            count = max(count - offered, 0)
+    return taken
 
 
 def _positions(request: Request) -> Ints:

@@ -26,6 +26,7 @@ from vllm.model_executor.models.qwen3 import Qwen3ForCausalLM, Qwen3Model
 from ...base.devices import Placement
 from ...models.checkpoint import Checkpoint
 from ...models.hub import Files
+from ...models.profile import describe
 from .arguments import require_visual_rope
 from .feeder import PLAIN_CACHES, Admitted, Feeder
 from .messages import Ready, Start
@@ -129,7 +130,7 @@ class _Readout(Pooler):
 
 
 class StoreReranker(nn.Module, SupportsLoRA):
-    """Qwen3-VL's decoder, to the depth that its configuration gives."""
+    """A decoder in Qwen3's layers, to the depth that its configuration gives. Qwen2's and Llama's lack two norms."""
 
     is_pooling_model = True
     packed_modules_mapping = Qwen3ForCausalLM.packed_modules_mapping
@@ -140,6 +141,9 @@ class StoreReranker(nn.Module, SupportsLoRA):
         self.config = config = copy.deepcopy(vllm_config.model_config.hf_config)
         config.rope_parameters |= config.visual_rope
         self.model = _Layers(vllm_config=vllm_config.with_hf_config(config), prefix="model")
+        if not config.has_qk_norms:
+            for layer in self.model.layers:
+                layer.self_attn.q_norm = layer.self_attn.k_norm = nn.Identity()
         require_visual_rope(self.model.layers[0].self_attn.rotary_emb, config.visual_rope)
         self.pooler = _Readout(config.rms_norm_eps)
         # CUDA graphs replay fixed addresses. The spare column keeps every slice of the positions strided alike.
@@ -169,7 +173,8 @@ class StoreReranker(nn.Module, SupportsLoRA):
             buffer.zero_()
         if step := _current_step():
             self._fill(step, *buffers)
-        self.pooler.x, delta = self.model(*buffers)
+        all_axes, *states = buffers
+        self.pooler.x, delta = self.model(all_axes if self.config.visual_rope else all_axes[0], *states)
         if step:
             self.pooler.feeder.keep(step.admitted, step.block, self._caches())
         return torch.as_tensor(delta)
@@ -204,7 +209,8 @@ class _Loader(BaseModelLoader):
     def load_weights(self, model: StoreReranker, model_config: Any) -> None:
         given = self.load_config.model_loader_extra_config
         adapter = Files(given["adapter"]) if given["adapter"] else None
-        checkpoint = Checkpoint(Files(given["model"]), adapter, given["renames"], model._embeddings.device)
+        files = Files(given["model"])
+        checkpoint = Checkpoint(files, adapter, describe(files, adapter), model._embeddings.device)
         loaded = model.model.load_weights((name, checkpoint[source]) for name, source in given["tensors"].items())
         if missing := dict(model.model.named_parameters()).keys() - loaded:
             raise RuntimeError(f"no weights were loaded for {sorted(missing)[0]}")

@@ -12,6 +12,7 @@ from skimrank_kernels.sequences import Ints
 
 from ...base.hashing import digest
 from ...models.prompts import Prompt
+from ...models.score_head import ScoreHead
 from ...pairs.windows import NO_DOCUMENT, Window
 from ...store.entry import Entry
 from ..interface import Pair
@@ -38,6 +39,7 @@ class Request(NamedTuple):
     stored: int  # leading tokens whose keys and values are loaded instead of computed
     read: int  # trailing tokens that the readout pools
     keep: Keep | None = None
+    query_handles: Sequence[str] = ()  # the keys of the query's sheets
 
 
 class Parcel(NamedTuple):
@@ -74,6 +76,7 @@ class Start(NamedTuple):
     image_token: int
     adapters: dict[str | None, str]  # folders, by the name that a prompt gives
     keeps_prefixes: bool
+    score_head: ScoreHead | None = None  # if a parcel's weights cannot give the model's own score
 
 
 def describe(pair: Pair, image_token: int, pooled: bool, head: Entry | None) -> tuple[Request, list[Entry]]:
@@ -95,16 +98,27 @@ def describe(pair: Pair, image_token: int, pooled: bool, head: Entry | None) -> 
         tail = prompt.tail
     handles = [entry.key for entry in entries]
     tokens = np.concatenate([prompt.head.ids, body, tail.ids])
-    # The prefix cache keys a block by its ids and all before, and placeholders look alike. So the ids around the
-    # first placeholder give way to a digest of what they all stand for. The worker has the true ids.
+    query_handles = [entry.key for entry in prompt.features]
+    # The prefix cache keys a block by its ids and all before, and placeholders look alike. So the ids around each
+    # segment's first placeholder give way to a digest of what they all stand for. The worker has the true ids.
+    if prompt.head.sheets:
+        _stamp_content(tokens, int(np.argmax(prompt.head.ids == image_token)), prompt.head.key, query_handles)
     if len(placeholders):
-        row = len(prompt.head) + placeholders[0]
         picks = b"" if window.picks is None else window.picks.tobytes()
-        content = digest(tokens[: row - row % STAMP + STAMP].tobytes(), pair.window.key, picks, handles)
-        _stamp(tokens, row, bytes.fromhex(content))
+        _stamp_content(tokens, len(prompt.head) + placeholders[0], pair.window.key, picks, handles)
+    if prompt.tail.sheets:
+        row = len(tokens) - len(tail) + int(np.argmax(tail.ids == image_token))
+        _stamp_content(tokens, row, prompt.tail.key, query_handles)
     if pooled:  # every token of the tail is read, so none may come from the cache
         _stamp(tokens, len(tokens) - len(prompt.tail), secrets.token_bytes(STAMP))
-    return Request(prompt, window, tokens, handles, stored, len(prompt.tail) if pooled else 1), entries
+    read = len(prompt.tail) if pooled else 1
+    sent = replace(prompt, features=()) if prompt.features else prompt  # one object is pickled once
+    request = Request(sent, window, tokens, handles, stored, read, None, query_handles)
+    return request, [*entries, *prompt.features]
+
+
+def _stamp_content(tokens: Ints, row: int, *content: object) -> None:
+    _stamp(tokens, row, bytes.fromhex(digest(tokens[: row - row % STAMP + STAMP].tobytes(), *content)))
 
 
 def _stamp(tokens: Ints, row: int, data: bytes) -> None:

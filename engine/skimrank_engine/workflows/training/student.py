@@ -13,7 +13,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor
-from transformers import AutoModelForImageTextToText
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from ...errors import blame
 from ...models.profile import ADAPTER_RECORD, RECORDED_SETTINGS
@@ -37,10 +37,10 @@ class Student:
         model = pipeline.model
         placement = model.placement
         prefix = model.description.decoder_prefix
-        whole = AutoModelForImageTextToText.from_pretrained(model.profile.files.folder, dtype=placement.dtype)
+        kind = AutoModelForImageTextToText if model.description.vision else AutoModelForCausalLM
+        whole = kind.from_pretrained(model.profile.files.folder, dtype=placement.dtype, trust_remote_code=False)
         whole.name_or_path = whole.config.name_or_path = model.profile.files.name  # what the adapter calls its base
-        yes, no = whole.get_output_embeddings().weight.detach()[[model.prompter.yes, model.prompter.no]].float()
-        self._margin: Tensor = (yes - no).to(placement.device)
+        self._head = model.score_head.to(placement.device)
 
         torch.manual_seed(recipe.seed)
         targets = rf"{re.escape(prefix)}\.layers\.\d+\.(self_attn|mlp)\.\w+_proj"
@@ -126,16 +126,16 @@ class Student:
             inputs["position_ids"] = batch.positions[:, rows]
         with torch.autocast(placement.device.type, torch.bfloat16, enabled=placement.dtype == torch.bfloat16):
             states: Tensor = self._decoder(inputs_embeds=embeddings[rows], use_cache=False, **inputs).last_hidden_state
-        return states[list(range(len(pairs))), last.ravel().tolist()].float() @ self._margin
+        return self._head.logits(states[list(range(len(pairs))), last.ravel().tolist()])
 
 
 def recorded_settings(pipeline: Pipeline) -> dict[str, Any]:
     """With defaults filled in, so that the adapter does not depend on them."""
     profile = pipeline.model.profile
-    values = (
-        vars(pipeline.settings) | vars(profile) | asdict(profile.page) | {"prompt": profile.description.prompt.name}
-    )
-    return {name: values[name] for name in RECORDED_SETTINGS}
+    values = vars(profile) | {"prompt": profile.style.name}
+    if profile.description.vision:
+        values |= asdict(profile.page)
+    return {name: values[name] for name in RECORDED_SETTINGS if values.get(name) is not None}
 
 
 def _keep_only(model: Any, path: str) -> Any:

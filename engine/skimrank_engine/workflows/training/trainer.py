@@ -15,6 +15,7 @@ from ...datasets.metrics import per_query
 from ...datasets.trec import Run
 from ...documents.source import Limits
 from ...errors import SkimrankError
+from ...models.profile import load_profile
 from ...scoring.pipeline import Pipeline
 from ...settings import Settings
 from ...store.budgets import default_host_bytes
@@ -38,12 +39,15 @@ def train_adapter(settings: Settings, limits: Limits, data: TrainingData, recipe
         raise SkimrankError("training starts from the base model, and takes no adapter, readout, fp8, int8 or backend")
     if settings.dtype == "float16":
         raise SkimrankError("gradients underflow in float16; train in bfloat16 or float32")
+    profile = load_profile(settings)
+    if profile.adapter_files:
+        raise SkimrankError(f"{settings.model}: it is an adapter, and training starts from a base model")
     team = Team(settings.device)
     host_bytes = settings.host_cache_bytes
     settings = replace(
         settings,
         device=team.device,
-        text_as=settings.text_as or "pixels",
+        text_as=settings.text_as or ("pixels" if profile.description.vision else "tokens"),
         gpu_cache_bytes=settings.gpu_cache_bytes or 0,  # activations need the memory more
         host_cache_bytes=default_host_bytes() // team.size if host_bytes is None else host_bytes,
         progress=settings.progress and team.leads,
