@@ -58,9 +58,9 @@ class IndexedWeights:
 
     def _sampled_towers(self) -> set[str]:
         """Formats 1 and 2 recorded no weights, but each key of visual tokens ends in its tower's."""
-        rows = self._catalogue.query("SELECT * FROM entries WHERE kept = 1 ORDER BY used LIMIT ?", _SAMPLED_ENTRIES)
+        rows = self._catalogue.query("SELECT * FROM entries ORDER BY kept DESC, used DESC LIMIT ?", _SAMPLED_ENTRIES)
         records = (Record(*row) for row in rows)
-        return {record.key.rpartition("-")[2] for record in records if record.kind != "prefix"}
+        return {record.key.rpartition("-")[2] for record in records if record.kept and record.kind != "prefix"}
 
 
 def weights_labels(catalogue: Catalogue) -> list[str]:
