@@ -145,7 +145,5 @@ def test_it_calibrates(connect, load, texts):
 
 
 def test_a_client_and_its_adapter_load_no_torch():
-    program = (
-        "import sys, skimrank.integrations.fields; from skimrank import Client; print('torch' in sys.modules)"
-    )
+    program = "import sys, skimrank.integrations.fields; from skimrank import Client; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
