@@ -4,7 +4,6 @@ python -m skimrank_bench.single_pages FOLDER prints a table, and keeps its store
 model is tiny unless --model names another, so that the model's own time hides as little as it can.
 """
 
-import io
 import random
 import statistics
 import time
@@ -13,10 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-import pypdfium2 as pdfium
 import torch
 import typer
-from pypdfium2 import raw
 
 from skimrank import Reranker
 from skimrank_engine.api.values import Id
@@ -27,22 +24,19 @@ from .speed.checkpoints import random_checkpoint
 
 _LISTS = 8  # each has another page of every file
 _ROUNDS = 3
-_PAGE_POINTS = 612, 792
 
 
 def _pdf(texts: Sequence[str]) -> bytes:
-    document = pdfium.PdfDocument.new()
+    """With no table of offsets, which PDFium rebuilds. Its own writer takes seconds for a long file."""
+    kids = " ".join(f"{3 + 2 * leaf} 0 R" for leaf in range(len(texts)))
+    font = "/Resources <</Font <</F <</Type /Font /Subtype /Type1 /BaseFont /Helvetica>>>>>>"
+    objects = ["<</Type /Catalog /Pages 2 0 R>>", f"<</Type /Pages /Kids [{kids}] /Count {len(texts)}>>"]
     for text in texts:
-        page = document.new_page(*_PAGE_POINTS)
-        line = raw.FPDFPageObj_NewTextObj(document, b"Helvetica", 24)
-        units = text.encode("utf-16-le") + b"\0\0"
-        raw.FPDFText_SetText(line, (raw.FPDF_WCHAR * (len(units) // 2)).from_buffer_copy(units))
-        raw.FPDFPageObj_Transform(line, 1, 0, 0, 1, 40, 700)
-        raw.FPDFPage_InsertObject(page, line)
-        page.gen_content()
-        page.close()
-    document.save(saved := io.BytesIO())
-    return saved.getvalue()
+        objects.append(f"<</Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] {font} /Contents {len(objects) + 2} 0 R>>")
+        content = f"BT /F 24 Tf 40 700 Td ({text}) Tj ET"
+        objects.append(f"<</Length {len(content)}>>\nstream\n{content}\nendstream")
+    body = "".join(f"{number} 0 obj\n{own}\nendobj\n" for number, own in enumerate(objects, 1))
+    return f"%PDF-1.4\n{body}trailer <</Root 1 0 R>>\n%%EOF\n".encode()
 
 
 def _text(file: int, page: int) -> str:

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tiny
 from files import encoded, noise, pdf
 from readouts import with_margin_readout
 from skimrank import Limits, Reranker, SkimrankError, UnknownIdError
@@ -172,3 +173,20 @@ def test_a_file_is_read_once_for_all_its_pages(reranker, tmp_path, monkeypatch):
     ranking = reranker.rank(QUERY, [(tmp_path / "deck.pdf", page) for page in (1, 2, 3)])
     assert len(ranking) == 3
     assert len(reads) == 1
+
+
+def test_a_text_only_model_scores_a_long_pages_windows_as_in_the_whole_file(load, cli, tmp_path):
+    model = tiny.save_model(tmp_path / "model", tiny.text_config("qwen3"))
+    chance = random.Random(0)
+    long_page = "\n".join(random_text(10, chance) for _ in range(700))
+    reranker = load(model)
+    reranker.index({"deck": pdf(["owls hunt", long_page, "tide tables"], size=(2000, 14000))})
+    (whole,) = reranker.rank(QUERY, ids=["deck"])
+    for page in (1, 2, 3):
+        (result,) = reranker.rank(QUERY, ids=[("deck", page)])
+        want = [pytest.approx(part.logit, abs=1e-4) for part in whole.parts if part.page == page]
+        assert [part.logit for part in result.parts] == want
+        assert (len(want) > 1) == (page == 2)
+    assert reranker.page("deck", 3).text == "tide tables"
+    (tmp_path / "deck.pdf").write_bytes(DECK)
+    assert "it reads only text" in cli("render", tmp_path / "deck.pdf", "--model", model).err

@@ -116,3 +116,18 @@ def test_the_command_gives_the_same_pages_and_says_what_it_left_out(reranker, cl
     assert [(row["id"], row["page"]) for row in json.loads(ran.out)] == places(reranker.search(QUERY, textless=1))
     assert "left out 3 of 4 pages that have no text" in ran.err
     assert "not a store" in cli("search", QUERY, "--store", tmp_path / "typo", *flags).err
+
+
+def test_the_commands_take_an_image_in_the_query(reranker, cli, qwen, tmp_path):
+    noise(64, 64, 9).save(image := tmp_path / "query.png")
+    flags = "--model", qwen, "--dtype", "float32", "--max-pixels", 96 * 96, "--json", "--query-image", image
+    store = "--store", reranker.engine.settings.store
+
+    def logits(*arguments):
+        return [row["logit"] for row in json.loads(cli(*arguments, *store, *flags).out)]
+
+    assert logits("rank", "", "--id", "note") == pytest.approx(reranker.score(image, ids=["note"]), abs=1e-4)
+    found = reranker.search([image, QUERY])
+    assert set(places(found)) == MATCHING | TEXTLESS
+    assert logits("search", QUERY) == pytest.approx([result.logit for result in found], abs=1e-4)
+    assert found[0].logit != pytest.approx(reranker.search(QUERY)[0].logit, abs=1e-3)

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from ipaddress import ip_address
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -25,6 +26,8 @@ from skimrank.cluster.folder import by_shard  # noqa: E402
 from skimrank.server.app import create_app  # noqa: E402
 from skimrank.server.options import ServerOptions  # noqa: E402
 from skimrank.server.running import Server, in_background  # noqa: E402
+from skimrank_engine.engine import RankOptions  # noqa: E402
+from skimrank_engine.pairs.allowance import Allowance  # noqa: E402
 from wire import base64_of  # noqa: E402
 
 WORDS = ["ferry", "fare", "owl", "night", "guest", "house", "room", "price", "river", "bridge", "winter", "timetable"]
@@ -159,6 +162,19 @@ def test_pages_and_unknown_ids(cluster, single):
     assert cluster.documents(after="image", limit=5) == single.documents(after="image", limit=5)
     with pytest.raises(UnknownIdError, match="'pages' has no page 3"):
         cluster.page("pages", 3)
+
+
+def test_an_image_query(cluster, single, tmp_path, monkeypatch):
+    noise(64, 64, 5).save(tmp_path / "query.png")
+    monkeypatch.chdir(tmp_path)
+    query = [Path("query.png"), QUERY]
+    assert_same(cluster.rank(query, ids=IDS, mode="cascade"), single.rank(query, ids=IDS))
+    assert cluster.search(query, fusion_weight=1)[0].id == single.search(query, fusion_weight=1)[0].id
+    spent = [Allowance(), Allowance()]
+    for reranker, allowance in zip((cluster, single), spent, strict=True):
+        reranker.engine.rank(query, None, [("pages", 1)], RankOptions(), allowance)
+    assert spent[0] == spent[1]
+    assert spent[0].pages == 2
 
 
 def test_search(cluster, single):

@@ -53,3 +53,5 @@ def note_unread(files: "DocumentFiles") -> None:
         note(f"skipping what is not text, a PDF or an image, or lies beside a BEIR corpus: {names}")
     for table, columns in files.unread_columns.items():
         note(f"{table}: not reading the columns {listed(columns)}; see --text-column and --id-column")
+    for workbook, sheets in files.unread_sheets.items():
+        note(f"{workbook}: read as a table of documents, without the sheets {listed(sheets)}")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Drawn = tuple[str, int, "Image.Image"]
 
 
-@model_flags("model", "adapter", "store", "font_size", "line_spacing", "max_pixels")
+@model_flags("model", "adapter", "revision", "adapter_revision", "store", "font_size", "line_spacing", "max_pixels")
 def render(
     settings: Settings,
     files: Annotated[list[Path] | None, typer.Argument(help="Files, folders or tables.")] = None,

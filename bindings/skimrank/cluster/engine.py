@@ -68,10 +68,13 @@ class ShardedEngine:
         options: RankOptions,
         allowance: Allowance | None = None,
     ) -> Ranking:
+        sent = self._sendable(query)
         request = Request(self.calls, documents, ids, options)
         if allowance:
+            if isinstance(sent, Source) and (images := tuple(item for item in sent.items if item.kind != "text")):
+                self.admit({sent.key: Source(images)}, allowance)
             request.charge(allowance)
-        return request.rank(self._sendable(query))
+        return request.rank(sent)
 
     def search(
         self, query: Query, search: SearchOptions, options: RankOptions, allowance: Allowance | None = None

@@ -69,7 +69,7 @@ class AnyEngine(Protocol):
 
     def shortened(self, query: str, tokens: int) -> str: ...
 
-    def prompt_tokens(self, query: str, instruction: str | None) -> int:
+    def prompt_tokens(self, query: Query, instruction: str | None) -> int:
         """Of a pair, besides the document's."""
 
     def fingerprint(self, mode: Mode, instruction: str | None) -> str:

@@ -39,7 +39,15 @@ class Engine(Pipeline):
     def __init__(self, settings: Settings, limits: Limits) -> None:
         super().__init__(settings, limits)
         self.limits = limits
-        self.facts = Facts(self.model.placement.dtype_name, self.model.profile.pair_tokens, self.batch_tokens)
+        profile = self.model.profile
+        self.facts = Facts(
+            self.model.placement.dtype_name,
+            profile.pair_tokens,
+            self.batch_tokens,
+            reads_images=profile.description.vision is not None,
+            commit=profile.commit,
+            adapter_commit=profile.adapter_commit,
+        )
         self.holdings: Holdings = self.store.catalogue
         store = self.store
         self._labels = lru_cache(256)(lambda key, name: page_labels(stored_source(store, key, name)))

@@ -21,6 +21,7 @@ from ..settings import Mode, Settings
 from ..store.budgets import choose_budgets
 from ..store.store import Store
 from ..store.tiers import Tiers
+from ..store.weights import IndexedWeights
 from . import fusion, ranking
 from .encoding import Encoder
 from .queries import read_query
@@ -61,13 +62,14 @@ class Pipeline:
         needs_scratch = settings.backend == "vllm" and not settings.store
         self._remove_scratch: Callable[[], object]
         scratch, self._remove_scratch = forks.scratch_folder(self) if needs_scratch else (None, lambda: None)
-        self.store = Store(scratch or settings.store, settings.disk_cache_bytes)
+        self.store = Store(scratch or settings.store, settings.disk_cache_bytes, settings.keep_visual_tokens)
         forks.watch(self, self.store.catalogue.fork_lock, Pipeline._leave_to_parent)
 
         weight_bytes = sum(map(math.prod, model.checkpoint.shapes.values())) * placement.dtype.itemsize
         budgets = choose_budgets(settings, placement, weight_bytes)
         self.batch_tokens = settings.batch_tokens or (_GPU_BATCH_TOKENS if placement.on_gpu else _CPU_BATCH_TOKENS)
         self.corpus = Corpus(model, self.store, limits, budgets.outlines)
+        self.weights = IndexedWeights(self.store.catalogue, model)
         self.tiers = Tiers(placement, self.store.disk, budgets.gpu, budgets.host)
         self.readouts = Readouts(model, self.store.catalogue, settings.readout)
         self.backend = open_backend(settings, model, self.store, self.tiers, budgets, self.batch_tokens)
@@ -105,6 +107,7 @@ class Pipeline:
             self.corpus.forget(sources)
 
     def warm_up(self, mode: Mode, instruction: str | None) -> None:
+        self.weights.check()
         routes = [] if mode == "exact" else [self.router.fast(self.readouts.require(instruction))]
         if mode != "fast":
             routes.insert(0, self.router.exact(instruction))
@@ -163,6 +166,7 @@ class Pipeline:
         if documents is not None and ids is None:
             return list(self.corpus.inline(documents, selection))
         if ids is not None and documents is None:
+            self.weights.check()
             return self.corpus.stored(ids, selection)
         raise SkimrankError("give either documents or ids")
 

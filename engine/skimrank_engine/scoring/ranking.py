@@ -78,7 +78,7 @@ def rank(score: Score, count: int, options: RankOptions, weight: float, ids: Seq
 
     merits = partial(_merits, retriever=retriever, weight=weight)
     merit = merits(results)
-    if cascades:
+    if cascades and results[0].mode == "fast":  # a query with an image is scored exactly in any mode
         results, merit = _cascade(results, merit, score, merits, options)
     order = np.argsort(-merit, kind="stable")[: options.top_k]
     scores = np.minimum.accumulate(np.exp(-np.logaddexp(0, -merit[order])))

@@ -18,6 +18,9 @@ class Facts:
     dtype: str
     pair_tokens: int
     batch_tokens: int
+    reads_images: bool
+    commit: str | None  # of the model on the hub; None for a plain folder
+    adapter_commit: str | None
     shards: int | None = None  # None in one process
 
 

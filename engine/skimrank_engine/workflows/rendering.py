@@ -17,6 +17,8 @@ _SHEETS_AT_ONCE = 16
 class Renderer:
     def __init__(self, settings: Settings) -> None:
         profile = load_profile(settings)
+        if profile.description.vision is None:
+            raise SkimrankError(f"{profile.files.name}: it reads only text, so it sees no pages; --page draws one")
         self._page = profile.page
         self._limits = Limits()
         self.text_as = profile.text_as  # how the model takes plain text, which is drawn here either way
