@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self, cast
 
 import torch
 
-from skimrank_engine.api.files import Document, DocumentFiles, Limits, Run
+from skimrank_engine.api.files import Document, DocumentFiles, Limits, Run, read_run
 from skimrank_engine.api.values import IndexCounts, Listed
 from skimrank_engine.engine import (
     AnyEngine,
@@ -18,10 +18,10 @@ from skimrank_engine.engine import (
     Estimate,
     IndexOptions,
     Search,
+    Teacher,
     WeightRule,
 )
 from skimrank_engine.settings import (
-    DEFAULT_AGREEMENT,
     DEFAULT_CANDIDATES,
     DEFAULT_MODEL,
     DEFAULT_PATTERN,
@@ -32,6 +32,7 @@ from skimrank_engine.settings import (
     Order,
     Pattern,
     Settings,
+    Tail,
     TextAs,
     check_range,
 )
@@ -111,19 +112,33 @@ class Reranker(Querying):
         fusion_weight: float | WeightRule | None = None,
         instruction: str | None = None,
         seed: int = 0,
+        max_loss: float | None = None,
+        max_bytes: int | None = None,
+        teacher: str | Path | Run | None = None,
+        allow_cascade: bool = False,
+        first: int | None = None,
+        tail: Tail | None = None,
+        components: int | None = None,
+        int8: bool | None = None,
     ) -> Calibration:
         """Fits the readout for `fast` and `cascade` on indexed documents, and saves it in the store.
 
-        It needs no labels: `qrels` only inform the fusion weight. Candidates come from `run`, else from BM25. It
-        picks the cheapest setting whose agreement with `exact` reaches `target`, or raises `CalibrationError`.
-        `order`, `depth` and `keep` narrow the search; a named `depth` has no target unless one is given. A setting
-        that costs as much as `exact` is passed over. The saved fusion weight changes only with `qrels` or
+        It picks the cheapest setting whose agreement with `exact` reaches `target`, or raises `CalibrationError`. With
+        `qrels` and no `target`, it picks the cheapest whose NDCG is within `max_loss` points of `exact`'s. Candidates
+        come from `run`, else from BM25. `max_bytes` is a budget for each document.
+
+        `teacher` is a cross encoder, or scores in a file or a mapping. The readout is then fitted to it in place of
+        `exact`, and its logits are on the teacher's scale; `cascade` needs `allow_cascade`.
+
+        `order`, `depth`, `keep`, `first`, `tail`, `components` and `int8` narrow the search. A named `depth` is taken
+        as it is, unless `target` or `max_loss` is given. The saved fusion weight changes only with `qrels` or
         `fusion_weight`: a number, "estimate" for the estimate without labels, or "default" for none.
         """
-        target = (DEFAULT_AGREEMENT if depth is None else -1.0) if target is None else target
-        search = Search(target, order, depth, keep, pattern, pool_mean, fusion_weight)
+        lean = first, tail, components, int8
+        search = Search(target, order, depth, keep, pattern, pool_mean, fusion_weight, *lean, max_loss, max_bytes)
+        taught = None if teacher is None else _as_teacher(teacher, allow_cascade)
         options = CalibrationOptions(
-            as_queries(queries), run, qrels, candidates, max_queries, search, instruction, seed
+            as_queries(queries), run, qrels, candidates, max_queries, search, instruction, seed, taught
         )
         return self.engine.calibrate(options)
 
@@ -176,3 +191,12 @@ class Reranker(Querying):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _as_teacher(teacher: str | Path | Run, cascades: bool) -> Teacher:
+    if isinstance(teacher, Mapping):
+        return Teacher("the given scores", teacher, cascades)
+    path = Path(teacher).expanduser()
+    if path.is_file():
+        return Teacher(path.name, read_run(path), cascades)
+    return Teacher(str(teacher), None, cascades)

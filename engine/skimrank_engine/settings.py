@@ -9,6 +9,7 @@ from .errors import SkimrankError
 
 DEFAULT_MODEL = "Qwen/Qwen3-VL-Reranker-2B"
 DEFAULT_AGREEMENT = 0.9
+DEFAULT_MAX_LOSS = 1.2  # points of NDCG
 DEFAULT_RESCORE = 10
 DEFAULT_CANDIDATES = 16  # for each calibration query
 DEFAULT_QUERIES = 256
@@ -20,6 +21,7 @@ Mode: TypeAlias = Literal["exact", "fast", "cascade"]
 Order: TypeAlias = Literal["query-first", "document-first"]
 Pattern: TypeAlias = Literal["even", "ink"]
 PromptName: TypeAlias = Literal["reranker", "yes-no", "jina", "monoqwen", "mxbai", "zerank"]
+Tail: TypeAlias = Literal["whole", "short", "bare"]
 TextAs: TypeAlias = Literal["pixels", "tokens"]
 
 DEFAULT_PATTERN: Pattern = "even"

@@ -5,6 +5,8 @@ The model's own yes-minus-no margin and a fitted ridge readout differ only in th
 
 from __future__ import annotations
 
+from itertools import groupby
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -19,9 +21,19 @@ def pooled_states(x: Tensor, delta: Tensor, spans: Tensor, eps: float) -> Tensor
     """
     states = F.rms_norm(x.float() + delta.float(), x.shape[1:], eps=eps)
     pooled = states.new_zeros(len(spans), 2, x.shape[1])
-    for out, (start, length) in zip(pooled, spans.tolist(), strict=True):
+    listed = spans.tolist()
+
+    def run_of(index: int) -> tuple[int, int]:
+        """Alike for spans of one length that lie end to end, as a query's do. They are pooled together."""
+        start, length = listed[index]
+        return length, start - index * length
+
+    for (length, origin), run in groupby(range(len(listed)), run_of):
+        indices = list(run)
+        first, end = indices[0], indices[-1] + 1
         if length:
-            out[0], out[1] = states[start + length - 1], states[start : start + length].mean(0)
+            own = states[origin + first * length : origin + end * length].unflatten(0, (-1, length))
+            pooled[first:end] = torch.stack([own[:, -1], own.mean(1)], dim=1)
     return pooled
 
 

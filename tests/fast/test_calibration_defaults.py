@@ -100,7 +100,7 @@ def test_the_search_never_chooses_a_setting_as_costly_as_exact(reranker, monkeyp
 
     def strict(*arguments):
         fit = fit_readout(*arguments)
-        return fit._replace(agreement=next(agreements))
+        return replace(fit, agreement=next(agreements))
 
     monkeypatch.setattr(calibrating, "fit_readout", strict)
     agreements = iter([0, 0, 0, 0, 1] * 2)

@@ -12,7 +12,7 @@ from skimrank import CalibrationError, Reranker, SkimrankError
 from skimrank_bench.random_model import random_text
 from skimrank_engine.pairs.corpus import owners_of
 from skimrank_engine.scoring.fusion import DEFAULT_WEIGHT
-from skimrank_engine.scoring.readout import Readout
+from skimrank_engine.scoring.readout import FastSetting, Readout
 from skimrank_engine.scoring.subsampling import kept_rows
 from skimrank_engine.workflows.calibration import calibrator as calibrating
 
@@ -36,12 +36,13 @@ def store(calibrated, tmp_path):
     return shutil.copytree(calibrated[0], tmp_path / "store")
 
 
-def test_calibration_tries_everything_and_takes_the_cheapest_that_agrees(calibrated):
+def test_calibration_takes_the_cheapest_that_agrees(calibrated):
     _, calibration = calibrated
-    tried = {(trial.setting.order, trial.setting.depth, trial.setting.keep) for trial in calibration.trials}
-    assert len(tried) == 2 * 5 * 3
+    plain = {FastSetting("document-first", depth, 1.0) for depth in range(1, 6)}
+    assert plain < {trial.setting for trial in calibration.trials}, "RidgeRank's own form is among the settings"
     good = [trial for trial in calibration.trials if trial.agreement >= 0.9]
-    assert calibration.readout.setting == min(good, key=lambda trial: trial.cost).setting
+    assert calibration.readout.setting == min(good, key=lambda trial: trial.price).setting
+    assert all(trial.speed > 0 for trial in calibration.frontier)
 
 
 @pytest.mark.parametrize("order", ["document-first", "query-first"])
@@ -129,7 +130,7 @@ def test_a_damaged_or_newer_readout_is_refused(calibrated):
     for spoiled, message in (
         (data[:-1] + b"\x01", "damaged"),
         (data[:99], "damaged"),
-        (data.replace(b'"format":"2"', b'"format":"3"'), "format 3"),
+        (data.replace(b'"format":"3"', b'"format":"4"'), "format 4"),
     ):
         with pytest.raises(SkimrankError, match=message):
             Readout.from_bytes(spoiled, "the file")

@@ -7,7 +7,7 @@ import torch
 
 import tiny
 from skimrank_engine.models import model
-from skimrank_engine.runtime import graphs, native
+from skimrank_engine.runtime import graphs
 from skimrank_kernels import sequences
 
 
@@ -29,8 +29,7 @@ def load(load, shallow):
 @pytest.fixture(autouse=True)
 def _short_sequences(request, monkeypatch):
     if request.config.getoption("card"):
-        for module in (graphs, native):
-            monkeypatch.setattr(module, "BUCKETS", (40, 120))
+        monkeypatch.setattr(graphs, "BUCKETS", (40, 120))
         for module in (sequences, model):
             monkeypatch.setattr(module, "LONG_FROM", 48)
 

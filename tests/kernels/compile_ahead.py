@@ -14,9 +14,10 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from skimrank_kernels import TRITON
+from skimrank_kernels.decode import Codebook, decode_triton
 from skimrank_kernels.gated_product import gated_product_triton
 from skimrank_kernels.int8_product import HOPPER, SMALL, int8_product_triton
-from skimrank_kernels.round_rows import FP8, Rounding, Step
+from skimrank_kernels.round_rows import FP8, Rounding, ScaledRows, Step
 from skimrank_kernels.scatter import Loads, scatter_triton
 from skimrank_kernels.sequences import LONG_FROM, Prefix, Sequences, choose_tiling
 
@@ -56,6 +57,9 @@ def launch_all(model, dtype, arch):
     TRITON.swiglu(torch.zeros(2, 2 * mlp, dtype=dtype))
     TRITON.quantize(qkv[:, heads:], indices, x.to(torch.int8), x.float())
     TRITON.readout(x, x, indices, x.float(), 1e-6)
+    basis = ScaledRows(torch.zeros(1, 256, dtype=torch.int8), torch.ones(1, 1))
+    book = Codebook(basis, torch.zeros(1, 2, 5, kv_heads, dim, dtype=dtype))
+    decode_triton(book, torch.zeros(2, 136, dtype=torch.uint8)[:, :128], indices, x.float())
     for like in (torch.int8, dtype):
         loads = Loads(
             [Prefix(torch.zeros(1, 2 * kv_heads, 1, dim, dtype=like), None)], [], torch.zeros(1, 5, dtype=torch.int64)

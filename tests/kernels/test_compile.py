@@ -25,7 +25,7 @@ def run_script(name, *arguments):
 def test_kernels_fit_the_card(arch, model, dtype):
     kernels = [json.loads(line) for line in run_script("compile_ahead.py", arch, model, dtype).splitlines()]
     assert {"_attention", "_add_norm", "_rotary", "_swiglu", "_quantize", "_readout"} <= {k["name"] for k in kernels}
-    assert {k["name"] for k in kernels if k["int8_tensor_cores"]} == {"_int8_product"}
+    assert {k["name"] for k in kernels if k["int8_tensor_cores"]} == {"_decode_head", "_int8_product"}
     for kernel in kernels:
         assert kernel["shared"] <= SHARED_MEMORY[arch], kernel
         assert kernel["threads"] <= 1024, kernel

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from skimrank_engine.models.shape import DecoderShape
 from skimrank_kernels import TORCH, Ops, ops_for
+from skimrank_kernels.decode import decode_torch, decode_triton
 from skimrank_kernels.gated_product import gated_product_torch, gated_product_triton
 from skimrank_kernels.int8_product import int8_product_torch, int8_product_triton
 from skimrank_kernels.language import HAS_TRITON
@@ -43,6 +44,7 @@ def _fp8_product_twin(x: ScaledRows, weight: ScaledRows, bias: Tensor | None) ->
 
 
 _BESIDE_OPS: dict[str, tuple[Kernel, Kernel]] = {
+    "decode": (decode_triton, decode_torch),
     "gated_product": (gated_product_triton, gated_product_torch),
     "fp8_product": (_fp8_product, _fp8_product_twin),
     "int8_product": (int8_product_triton, int8_product_torch),
@@ -72,7 +74,7 @@ def _why_absent(session: Session, name: str, is_twin: bool) -> str | None:
         return "Triton is not installed"
     if name == "gated_product" and torch.cuda.get_device_capability(session.placement.device) != (9, 0):
         return "it needs a Hopper GPU"
-    if name == "int8_product" and torch.cuda.get_device_capability(session.placement.device) < (8, 0):
+    if name in ("decode", "int8_product") and torch.cuda.get_device_capability(session.placement.device) < (8, 0):
         return "it needs an Ampere GPU, or newer"
     return None
 

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from skimrank_engine.base.devices import Placement
 from skimrank_engine.models.shape import DecoderShape
+from skimrank_engine.runtime.tags import TAG_BYTES
+from skimrank_kernels.decode import Codebook
 from skimrank_kernels.int8_product import tile_for
 from skimrank_kernels.round_rows import FP8, Rounding, ScaledRows, Step, rounded
 from skimrank_kernels.scatter import Loads, load_table
@@ -57,6 +59,16 @@ class Arguments:
         whole = [self._full_prefix(self.tokens + 64), None, self._full_prefix(3)]
         sequences = replace(self._sequences(lengths, whole, usual, group), quantised=False)
         yield "unquantised prefixes", (qkv, sequences, shape.kv_heads, shared, _LAYER)
+
+    def decode(self) -> Trials:
+        shape, device = self.shape, self.placement.device
+        means = self._random(3, 2, 2, shape.kv_heads, shape.head_dim)
+        kinds = torch.randint(len(means), (self.tokens,), device=device)
+        for components in (128, 70):
+            basis = torch.randint(-127, 128, (means[0].numel(), components), dtype=torch.int8, device=device)
+            book = Codebook(ScaledRows(basis, torch.rand(len(basis), 1, device=device) / 2000), means)
+            stored = torch.randint(256, (self.tokens, components // 2 + TAG_BYTES), dtype=torch.uint8, device=device)
+            yield f"{components} components", (book, stored[:, :-TAG_BYTES], kinds, self._turns(shape.head_dim))
 
     def fp8_product(self) -> Trials:
         return self._products(FP8)
@@ -121,9 +133,7 @@ class Arguments:
             ("with norms", shape.heads, shape.kv_heads, shape.head_dim, self._random(2, shape.head_dim)),
             ("the tower's", self.tower_heads, self.tower_heads, self.tower_head_dim, None),
         ):
-            angles = self._rows(dim // 2).float()
-            turns = torch.cat([angles.cos(), angles.sin()], dim=1)
-            yield name, (self._random(self.tokens, heads + 2 * kv_heads, dim), turns, kv_heads, norms, _EPS)
+            yield name, (self._random(self.tokens, heads + 2 * kv_heads, dim), self._turns(dim), kv_heads, norms, _EPS)
 
     def scatter(self) -> Trials:
         prefixes = [self._prefix(self.tokens), self._prefix(9)]
@@ -146,6 +156,10 @@ class Arguments:
             ("the MLP's last", shape.hidden, shape.mlp, None),
         ):
             yield name, (rounded(self._rows(inputs), dtype), rounded(self._weight(outputs, inputs), dtype), bias)
+
+    def _turns(self, head_dim: int) -> Tensor:
+        angles = self._rows(head_dim // 2).float()
+        return torch.cat([angles.cos(), angles.sin()], dim=1)
 
     def _unscaled(self, width: int) -> ScaledRows:
         """What a CPU's int8 product gives."""

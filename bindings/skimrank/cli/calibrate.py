@@ -1,21 +1,22 @@
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from skimrank_engine.errors import SkimrankError, blame
+from skimrank_engine.errors import SkimrankError, blame, printable
 from skimrank_engine.settings import (
     DEFAULT_AGREEMENT,
     DEFAULT_CANDIDATES,
+    DEFAULT_MAX_LOSS,
     DEFAULT_PATTERN,
     DEFAULT_QUERIES,
     Order,
     Pattern,
     Settings,
+    Tail,
 )
 
-from .options import Encoding, Instruction, Json, load, model_flags, require_store
+from .options import Encoding, Instruction, Json, load, model_flags, parse_size, require_store
 from .output import note, print_json, print_table, readable_bytes
 
 if TYPE_CHECKING:
@@ -29,15 +30,27 @@ def calibrate(
         Path | None, typer.Argument(help="One a line, or a table. With none, drawn from the store.")
     ] = None,
     run: Annotated[Path | None, typer.Option(help="Each query's candidates and scores, instead of BM25's.")] = None,
-    qrels: Annotated[Path | None, typer.Option(help="Labels, used only for the fusion weight.")] = None,
+    qrels: Annotated[Path | None, typer.Option(help="Labels, which choose the setting and the fusion weight.")] = None,
     candidates: Annotated[int, typer.Option(help="For each query.")] = DEFAULT_CANDIDATES,
     max_queries: Annotated[int, typer.Option(help="More than this are sampled.")] = DEFAULT_QUERIES,
     target: Annotated[
         float | None, typer.Option(help=f"The agreement to reach: {DEFAULT_AGREEMENT}, unless --depth is named.")
     ] = None,
+    max_loss: Annotated[
+        float | None, typer.Option(help=f"With --qrels, the NDCG points that may be lost: {DEFAULT_MAX_LOSS}.")
+    ] = None,
+    max_bytes: Annotated[
+        int | None, typer.Option(parser=parse_size, metavar="SIZE", help="A budget for each document's prefix.")
+    ] = None,
+    teacher: Annotated[str | None, typer.Option(help="A cross encoder or a file of scores, to fit to.")] = None,
+    allow_cascade: Annotated[bool, typer.Option(help="Let a cascade overrule the teacher with exact.")] = False,
     fast_order: Annotated[Order | None, typer.Option(help="Try only this prompt order for fast mode.")] = None,
     depth: Annotated[int | None, typer.Option(help="Try only this many layers.")] = None,
     keep: Annotated[float | None, typer.Option(help="Try only this share of the visual tokens.")] = None,
+    first: Annotated[int | None, typer.Option(help="Run only this many layers once a query.")] = None,
+    tail: Annotated[Tail | None, typer.Option(help="Try only this form of the prompt's tail.")] = None,
+    components: Annotated[int | None, typer.Option(help="Try only this codec; 0 is none.")] = None,
+    fast_int8: Annotated[bool | None, typer.Option(help="Whether fast mode multiplies in int8.")] = None,
     pattern: Annotated[
         Pattern, typer.Option(help="Keep an even spread of tokens, or those with most ink.")
     ] = DEFAULT_PATTERN,
@@ -82,10 +95,21 @@ def calibrate(
                 fusion_weight=_number_or_word(fusion_weight),
                 instruction=instruction,
                 seed=seed,
+                max_loss=max_loss,
+                max_bytes=max_bytes,
+                teacher=teacher,
+                allow_cascade=allow_cascade,
+                first=first,
+                tail=tail,
+                components=components,
+                int8=fast_int8,
             )
         except CalibrationError as error:
             calibration = error.calibration
-    (_print_record if as_json else _print_report)(calibration)
+    if as_json:
+        print_json(calibration.record())
+    else:
+        _print_report(calibration)
     plot_calibration(calibration, plot := plot or Path(settings.store).expanduser() / "calibration.png")
     note(f"chart: {plot}")
     if calibration.readout is None:
@@ -102,28 +126,27 @@ def _number_or_word(text: str | None) -> Any:
         return text
 
 
-def _print_record(calibration: "Calibration") -> None:
-    trials, readout = [asdict(trial) for trial in calibration.trials], calibration.readout
-    chosen = next((trial for trial in trials if readout and trial["setting"] == asdict(readout.setting)), None)
-    fusion = {"fusion_weight": readout and readout.fusion_weight, "fusion_source": calibration.fusion_source}
-    facts = {
-        name: getattr(calibration, name) for name in ("queries", "target", "documents_held_out", "fusion_estimate")
-    }
-    print_json({**facts, "chosen": chosen, **fusion, "trials": trials})
-
-
 def _print_report(calibration: "Calibration") -> None:
-    """Only the settings that agree clearly better than every cheaper one."""
-    readout, best, rows = calibration.readout, -2.0, []
-    for trial in calibration.trials:
-        chosen = readout is not None and trial.setting == readout.setting
-        if chosen or trial.agreement > best + 0.01:
-            figures = f"{trial.agreement:.3f}", f"{trial.error:.2f}", f"{trial.cost:.1%}", readable_bytes(trial.bytes)
-            rows.append((trial.setting, *figures, "chosen" if chosen else ""))
-            best = max(best, trial.agreement)
-    print_table(("setting", "agreement", "logit error", "cost against exact", "a document", ""), rows)
-    if readout:
+    rows = [
+        (
+            trial.setting,
+            f"{trial.agreement:.3f}",
+            f"{trial.error:.2f}",
+            "" if trial.loss is None else f"{-trial.loss:+.1f}",
+            f"{trial.cost:.1%}",
+            "" if trial.speed is None else f"{trial.speed:,.0f}",
+            readable_bytes(trial.bytes),
+            "chosen" if trial is calibration.chosen else "",
+        )
+        for trial in calibration.frontier
+    ]
+    print_table(("setting", "agreement", "logit error", "NDCG", "cost against exact", "PPS", "a document", ""), rows)
+    if calibration.fallback:
+        print(f"Agreement decided, and not the labels: {calibration.fallback}.")
+    if readout := calibration.readout:
         print(f"Saved the readout for {readout.setting}, fitted on {calibration.queries} queries.")
+        if readout.teacher:
+            print(f"Its logits are on the scale of {printable(readout.teacher)}, not of exact.")
         if not calibration.documents_held_out:
             print("It holds only for these few documents, and refuses others. Calibrate again when you add any.")
         _print_fusion(calibration, readout.fusion_weight)

@@ -133,6 +133,9 @@ class Shard:
         """On `documents`, or else on this shard's own."""
         if documents is None and options.run is not None:
             options = replace(options, run={query: self._own(scores) for query, scores in options.run.items()})
+        elif documents is None and (teacher := options.teacher) and teacher.scores:
+            own = {query: self._own(scores) for query, scores in teacher.scores.items()}
+            options = replace(options, teacher=replace(teacher, scores=own))
         return self.engine.calibrate(options, documents)
 
     def _own(self, scores: Mapping[str, float]) -> dict[str, float]:

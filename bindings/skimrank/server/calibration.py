@@ -3,15 +3,14 @@
 import logging
 import threading
 from concurrent.futures import CancelledError
-from dataclasses import asdict
 from typing import Annotated, Any, Literal, NotRequired
 
 from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
-from skimrank_engine.engine import ABANDONED, Calibration, CalibrationError, WeightRule
-from skimrank_engine.settings import DEFAULT_CANDIDATES, DEFAULT_QUERIES, Order, Pattern
+from skimrank_engine.engine import ABANDONED, CalibrationError, WeightRule
+from skimrank_engine.settings import DEFAULT_CANDIDATES, DEFAULT_QUERIES, Order, Pattern, Tail
 
 from ..reranker import Reranker
 from .errors import explained
@@ -41,6 +40,12 @@ class CalibrationRequest(BaseModel):
     pattern: Pattern | None = None
     pool_mean: bool | None = None
     fusion_weight: float | WeightRule | None = None
+    max_loss: float | None = None
+    max_bytes: int | None = None
+    first: int | None = None
+    tail: Tail | None = None
+    components: int | None = None
+    int8: bool | None = None
     instruction: str | None = None
     seed: Annotated[int, Field(ge=0, lt=1 << 63)] | None = None
 
@@ -101,14 +106,7 @@ class Calibrations:
         except CancelledError:
             return {"state": "cancelled"}
         except CalibrationError as error:
-            return {"state": "failed", "message": str(error), "report": _record(error.calibration)}
+            return {"state": "failed", "message": str(error), "report": error.calibration.record()}
         except Exception as error:
             return {"state": "failed", "message": explained(error)[1]}
-        return {"state": "saved", "report": _record(calibration)}
-
-
-def _record(calibration: Calibration) -> dict[str, Any]:
-    readout = calibration.readout
-    trials = [asdict(trial) for trial in calibration.trials]
-    chosen = next((trial for trial in trials if readout and trial["setting"] == asdict(readout.setting)), None)
-    return {"queries": calibration.queries, "chosen": chosen, "trials": trials}
+        return {"state": "saved", "report": calibration.record()}

@@ -10,8 +10,10 @@ from ..scoring.pipeline import Query
 from ..scoring.ranking import RankOptions
 from ..scoring.readout import Readout
 from ..store.budgets import default_host_bytes
-from ..workflows.calibration.calibrator import Calibration, CalibrationError, Search
 from ..workflows.calibration.job import CalibrationOptions
+from ..workflows.calibration.report import Calibration, CalibrationError
+from ..workflows.calibration.teaching import Teacher
+from ..workflows.calibration.wishes import Search
 from ..workflows.indexing.indexer import Estimate
 from ..workflows.indexing.job import IndexOptions
 from ..workflows.indexing.surveying import Documents
@@ -45,6 +47,7 @@ __all__ = [
     "Search",
     "SearchOptions",
     "StoppedError",
+    "Teacher",
     "WeightRule",
     "default_host_bytes",
     "plot_calibration",

@@ -14,8 +14,8 @@ from ..scoring.results import Page, Ranking
 from ..settings import Mode, Settings
 from ..store.counts import IndexCounts
 from ..store.hits import Listed
-from ..workflows.calibration.calibrator import Calibration
 from ..workflows.calibration.job import CalibrationOptions
+from ..workflows.calibration.report import Calibration
 from ..workflows.indexing.indexer import Estimate
 from ..workflows.indexing.job import IndexOptions
 from ..workflows.indexing.surveying import Documents

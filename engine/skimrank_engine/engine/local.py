@@ -24,8 +24,8 @@ from ..settings import Mode, Settings
 from ..store.counts import IndexCounts
 from ..store.hits import Listed
 from ..store.reading import source_of_id, stored_source
-from ..workflows.calibration.calibrator import Calibration
 from ..workflows.calibration.job import CalibrationOptions, calibrate
+from ..workflows.calibration.report import Calibration
 from ..workflows.indexing.claims import Holdings
 from ..workflows.indexing.indexer import Indexer
 from ..workflows.indexing.job import IndexJob, IndexOptions

@@ -30,6 +30,8 @@ class Batch:
     features: Tensor | None  # [mergers, visual tokens, hidden]
     read_rows: Tensor | None  # the rows that the last layer must finish; None is all
     spans: Tensor  # [pairs, 2]: each pair's first row and count among the read rows
+    first: int = 0  # the layer to start at, which is also the first that the prefixes hold
+    states: Tensor | None = None  # [tokens, hidden]: the residual stream there, in place of the ids' embeddings
 
     def read(self, rows: Tensor) -> Tensor:
         return rows if self.read_rows is None else rows.index_select(0, self.read_rows)
@@ -62,7 +64,7 @@ class Decoder:
         if (script := self._script) is None:
             return None
         ids, positions = (torch.tensor(array, device=self.placement.device) for array in (script.ids, script.positions))
-        return Rehearsal(self.description, int(script.ids[0]), self._look_up(ids), self._turns(positions))
+        return Rehearsal(self.description, int(script.ids[0]), self._look_up(ids), self.turns(positions))
 
     def load(self, depth: int) -> None:
         while len(self.layers) < depth:
@@ -81,7 +83,7 @@ class Decoder:
         self.load(depth)
         x, turns = self._embed(batch)
         delta = None
-        for index in range(depth):
+        for index in range(batch.first, depth):
             last = index == depth - 1
             mixed = self._attend(batch, index, self._qkv(batch, index, x, delta, turns))
             if last:
@@ -103,19 +105,22 @@ class Decoder:
             if index < depth - 1:
                 delta = self.layers[index].finish(x, self._attend(batch, index, qkv))
 
+    def turns(self, positions: Tensor) -> Tensor:
+        """The rotary cosines and sines of positions [3, tokens]."""
+        angles = positions.T.index_select(1, self._axes) * self._frequencies
+        return torch.cat([angles.cos(), angles.sin()], dim=1)
+
     def _embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The residual stream, and each token's rotary cosines and sines."""
+        if batch.states is not None:
+            return batch.states, self.turns(batch.positions)
         x = self._look_up(batch.ids)
         if batch.features is not None:
             x.index_copy_(0, batch.visual_rows, batch.features[0].to(x.dtype))
-        return x, self._turns(batch.positions)
+        return x, self.turns(batch.positions)
 
     def _look_up(self, ids: Tensor) -> Tensor:
         return self._embeddings.index_select(0, ids).to(self.placement.residual_dtype)
-
-    def _turns(self, positions: Tensor) -> Tensor:
-        angles = positions.T.index_select(1, self._axes) * self._frequencies
-        return torch.cat([angles.cos(), angles.sin()], dim=1)
 
     def _qkv(self, batch: Batch, index: int, x: Tensor, delta: Tensor | None, turns: Tensor) -> Tensor:
         """Adds the last layer's `delta` to `x`. Returns [tokens, heads + 2 * kv_heads, head_dim]."""
@@ -132,4 +137,4 @@ class Decoder:
         return qkv
 
     def _attend(self, batch: Batch, index: int, qkv: Tensor) -> Tensor:
-        return self.ops.attention(qkv, batch.sequences, self.shape.kv_heads, batch.shared[index], index)
+        return self.ops.attention(qkv, batch.sequences, self.shape.kv_heads, batch.shared[index], index - batch.first)

@@ -1,6 +1,8 @@
 """A checked checkpoint on a device."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
 from torch import Tensor
@@ -9,7 +11,7 @@ from skimrank_kernels import TRITON
 from skimrank_kernels.sequences import LONG_FROM
 
 from ..base.devices import choose_placement
-from ..base.numerics import choose_numerics
+from ..base.numerics import Numerics, choose_numerics
 from ..settings import Settings
 from . import layer, library_tower, rehearsal, vision
 from .checkpoint import Checkpoint
@@ -34,8 +36,7 @@ class Model:
         required, optional = head_names(description)
         self.checkpoint.require([*vision_names, *layer.tensor_names(description), *required], optional)
         check_head(description, self.checkpoint, self.prompter.answers)
-        script = rehearsal.script(self.prompter) if self.numerics.products == "int8" else None
-        self.decoder = Decoder(description, self.checkpoint, self.placement, self.numerics, script)
+        self.decoder = self._new_decoder(self.numerics)
         self.identity = Identity(profile, self.prompter, self.numerics, self.checkpoint, vision_names)
 
     @property
@@ -52,6 +53,14 @@ class Model:
         return vision.Tower(spec, self.checkpoint, self.placement, self.numerics)
 
     @cached_property
+    def in_int8(self) -> "Model":
+        """The same, with a decoder of its own in int8 products, unless this one already multiplies in eight bits."""
+        view = copy(self)
+        if self.numerics.products == "plain":
+            view.decoder = self._new_decoder(replace(self.numerics, products="int8"))
+        return view
+
+    @cached_property
     def score_head(self) -> ScoreHead:
         return read_head(self.description, self.checkpoint, self.prompter.answers, self.prompter.style.scale)
 
@@ -64,3 +73,7 @@ class Model:
         if isinstance(spec, LibraryVision):
             return {name for name in self.checkpoint.shapes if name.startswith(library_tower.PREFIX)}
         return set(vision.tensor_names(spec)) if spec else set()
+
+    def _new_decoder(self, numerics: Numerics) -> Decoder:
+        script = rehearsal.script(self.prompter) if numerics.products == "int8" else None
+        return Decoder(self.description, self.checkpoint, self.placement, numerics, script)

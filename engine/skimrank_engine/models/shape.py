@@ -29,6 +29,10 @@ class DecoderShape:
     def executed_flops(self, tokens: float, before: float, depth: int, read: float) -> float:
         return (depth - 1) * self.layer_flops(tokens, before) + self.layer_flops(tokens, before, read)
 
+    def prefix_channels(self, layers: int) -> int:
+        """The numbers in a token's keys and values."""
+        return layers * 2 * self.kv_heads * self.head_dim
+
     def prefix_token_bytes(self, itemsize: int | None = None) -> int:
         """A token's keys and values in one layer. With no `itemsize` they are int8, with a float32 scale a head."""
         return 2 * self.kv_heads * (self.head_dim * itemsize if itemsize else self.head_dim + 4)

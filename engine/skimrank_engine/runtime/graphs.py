@@ -9,8 +9,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from skimrank_kernels import TRITON
+
 from ..base.cuda import CAPTURING, lease_stream, release_stream
 from ..models.decoder import Batch
+from ..models.model import Model
 
 _log = logging.getLogger("skimrank")
 
@@ -24,7 +27,7 @@ _MOST_FAILURES = 3
 class _Captured(NamedTuple):
     graph: torch.cuda.CUDAGraph
     inputs: Batch
-    margins: Tensor
+    outputs: Tensor  # a margin for each pair, or a state for each token
 
 
 class Graphs:
@@ -54,8 +57,15 @@ class Graphs:
         static.positions[:, :tokens] = batch.positions
         static.sequences.tiles.zero_()[:tiles] = batch.sequences.tiles
         static.spans.zero_()[:pairs] = batch.spans
+        if static.states is not None and batch.states is not None:
+            static.states[:tokens] = batch.states
         captured.graph.replay()
-        return captured.margins[:pairs].clone()  # the next replay may begin before these are downloaded
+        count = pairs if captured.outputs.dim() == 1 else tokens
+        return captured.outputs[:count].clone()  # the next replay may begin before these are downloaded
+
+    def warm_up(self, example: Batch) -> None:
+        for bucket in reversed(BUCKETS):  # largest first, so that the others fit in its memory
+            self.prepare(example, bucket)
 
     def prepare(self, example: Batch, bucket: int) -> _Captured | None:
         if bucket not in self._captured and self._stream and self._failures < _MOST_FAILURES:
@@ -77,17 +87,25 @@ class Graphs:
             # Other threads go on pinning memory meanwhile, which the default mode would count as an error.
             graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
-                margins = self._forward(static)
+                outputs = self._forward(static)
             finally:
                 graph.capture_end()
-        return _Captured(graph, static, margins)
+        return _Captured(graph, static, outputs)
+
+
+def graphs_for(model: Model, forward: Callable[[Batch], Tensor]) -> Graphs | None:
+    captures = model.placement.on_gpu and model.decoder.ops is TRITON
+    return Graphs(forward, model.placement.device) if captures else None
 
 
 def _padded(example: Batch, bucket: int) -> Batch:
     zeros, most = example.ids.new_zeros, bucket // _LEAST_TOKENS_A_TILE
     # The prefixes are left out so that the graph does not keep them alive; it finds them by address.
     sequences = replace(example.sequences, prefixes=[], tiles=zeros(most, example.sequences.tiles.shape[1]))
-    return replace(example, ids=zeros(bucket), positions=zeros(3, bucket), sequences=sequences, spans=zeros(most, 2))
+    states = None if example.states is None else example.states.new_zeros(bucket, example.states.shape[1])
+    return replace(
+        example, ids=zeros(bucket), positions=zeros(3, bucket), sequences=sequences, spans=zeros(most, 2), states=states
+    )
 
 
 def _end(captured: dict[int, _Captured], stream: torch.cuda.Stream) -> None:

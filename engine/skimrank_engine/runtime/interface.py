@@ -10,6 +10,7 @@ from ..models.segment import Segment, text_segment
 from ..pairs.windows import NO_DOCUMENT, Window
 from ..settings import Form, Mode
 from ..store.entry import Entry
+from .codec import Codec
 from .scheduler import Stage
 
 
@@ -23,6 +24,14 @@ class Pair(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class StandIn:
+    """A mean prefix. In the layers under the band, a query attends to it in place of each document."""
+
+    values: Tensor  # bfloat16 [layers, 2 * kv_heads, tokens, head_dim]
+    span: int  # of the window that it stands for
+
+
+@dataclass(frozen=True, eq=False)
 class Exit:
     """Where the decoder stops, and how its states there become a margin."""
 
@@ -32,6 +41,14 @@ class Exit:
     pooled: bool  # if not, the second row is zero
     prefixes: Form | None = None  # what pairs bring in place of their windows, if anything
     head: Segment | None = None  # that all those prefixes follow
+    stand_in: StandIn | None = None  # for the layers that the prefixes lack
+    codec: Codec | None = None  # if pairs bring their prefixes as codes
+    int8: bool = False  # the products, whatever the model's own are
+
+    @property
+    def first(self) -> int:
+        """The band's first layer. Those under it run once a query."""
+        return len(self.stand_in.values) if self.stand_in else 0
 
 
 def filler(model: Model, head: Segment, length: int) -> Pair:

@@ -1,6 +1,6 @@
 """Pairs, end to end with no padding. Each distinct head goes in once, or not at all if its states are known."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 from operator import attrgetter
@@ -20,6 +20,8 @@ from ..settings import Form
 from ..store.entry import Entry
 from ..store.tiers import Tiers
 from .interface import Pair, filler
+
+Load = Callable[[Sequence[Entry]], Sequence[Entry]]
 
 _NONE = np.zeros(0, np.int64)
 
@@ -77,8 +79,12 @@ def pack(
     head_states: Mapping[Segment, Tensor] | None = None,
     pooled: bool = False,
     prefixes: Form | None = None,
+    load: Load | None = None,
 ) -> Packed:
-    """With `pooled` every tail token is read out, not only the last. With `prefixes`, only the tails run."""
+    """With `pooled` every tail token is read out, not only the last. With `prefixes`, only the tails run.
+
+    `load` brings prefixes to the device as attention reads them, if a copy is not enough.
+    """
     placement, shape = model.placement, model.description.decoder
     runs = [(prompt, [pair.window for pair in run]) for prompt, run in groupby(pairs, attrgetter("prompt"))]
     prompts = [prompt for prompt, _ in runs]
@@ -118,7 +124,7 @@ def pack(
     starts[:] = ends - own_lengths
     head_spans = [(heads.starts[prompt.head.key], len(prompt.head)) for prompt in prompts]
     sequences[fresh:, 2:] = np.repeat(head_spans, [len(windows) for _, windows in runs], axis=0)
-    stored = [None] * fresh + _prefixes(tiers, pairs) if prefixes else None
+    stored = [None] * fresh + _prefixes(load or tiers.on_device, pairs) if prefixes else None
     tiling = choose_tiling(sequences, placement.device, placement.dtype, bool(prefixes))
     tiles = tile_table(sequences, stored, tiling.rows // (shape.heads // shape.kv_heads))
 
@@ -169,8 +175,8 @@ def upload(placement: Placement, *arrays: Ints) -> list[Tensor]:
     ]
 
 
-def _prefixes(tiers: Tiers, pairs: Sequence[Pair]) -> list[Prefix | None]:
-    entries = iter(tiers.on_device([pair.prefix for pair in pairs if pair.prefix]))
+def _prefixes(load: Load, pairs: Sequence[Pair]) -> list[Prefix | None]:
+    entries = iter(load([pair.prefix for pair in pairs if pair.prefix]))
     return [next(entries).prefix if pair.prefix else None for pair in pairs]
 
 

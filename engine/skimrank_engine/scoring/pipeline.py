@@ -137,6 +137,8 @@ class Pipeline:
         if options.adapter is not None and options.adapter not in (self.settings.adapters or {}):
             raise SkimrankError(f"unknown adapter {options.adapter!r}; name it in `adapters`, with backend='vllm'")
         readout = None if options.mode == "exact" else self.readouts.require(options.instruction)
+        if readout and options.mode == "cascade":
+            readout.check_cascades()
         # Before any document is read, so that a bad query is refused at once.
         asked = read_query(query, self.model, self.corpus, self.encoder, allowance)
         first = self.router.choose(asked, options.instruction, readout, options.adapter)

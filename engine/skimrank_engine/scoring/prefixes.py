@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import islice
 from typing import NamedTuple, cast
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from skimrank_kernels.sequences import Ints
@@ -13,30 +13,20 @@ from skimrank_kernels.sequences import Ints
 from ..base.devices import Download
 from ..base.streams import ahead, batches
 from ..errors import NotFiniteError
-from ..models.decoder import Batch
 from ..models.model import Model
 from ..models.prompts import Prompt
 from ..models.segment import Segment
 from ..pairs.corpus import Owners
 from ..pairs.windows import Window
+from ..runtime.codec import coded_token_bytes
 from ..runtime.interface import Pair, fillers
 from ..runtime.packing import pack, run_head
 from ..runtime.scheduler import Scheduler, Stage
-from ..settings import Form
 from ..store.entry import Entry, Priority
 from ..store.tiers import Tiers
 from .encoding import Computed, Encoder, all_in_each
-from .readout import FastSetting
-from .subsampling import kept_rows, kept_tokens
-
-
-class PrefixShape(NamedTuple):
-    """What a prefix holds."""
-
-    head: Segment  # that it follows
-    lead: Segment  # the prompt's fixed words after the window, which it ends with
-    setting: FastSetting  # its layers, and the visual tokens that stay
-    form: Form
+from .forming import Forming, Kept, PrefixShape
+from .subsampling import kept_tokens
 
 
 class _Item(NamedTuple):
@@ -45,7 +35,7 @@ class _Item(NamedTuple):
 
 
 class Prefixes:
-    """Of one shape. Those in int8 are always stored. Full ones are large, so a query keeps them in memory alone."""
+    """Of one shape. Compressed ones are always stored. Full ones are large, so a query keeps them in memory alone."""
 
     def __init__(
         self, model: Model, tiers: Tiers, encoder: Encoder, scheduler: Scheduler, budget: int, shape: PrefixShape
@@ -55,10 +45,13 @@ class Prefixes:
         self._encoder = encoder
         self._scheduler = scheduler
         self.shape = shape
+        self.forming = Forming(model, shape)
         self._prompt = Prompt(shape.head, shape.lead, 0)
-        self._priority: Priority = "spare" if shape.form == "full" else "usual"
+        self._is_compressed = shape.form == "int8" or shape.codec is not None
+        self._priority: Priority = "usual" if self._is_compressed else "spare"
         itemsize = model.placement.dtype.itemsize if shape.form == "full" else None
-        self.token_bytes = shape.setting.depth * model.description.decoder.prefix_token_bytes(itemsize)
+        # As attention reads it.
+        self.token_bytes = shape.setting.band * model.description.decoder.prefix_token_bytes(itemsize)
         self._head_states: dict[Segment, Tensor] = {}
         self._to_host = Stage("prefix", budget, partial(self._launch, True))
         self._on_device = Stage("prefix", budget, partial(self._launch, False))
@@ -66,8 +59,16 @@ class Prefixes:
     def key(self, window: Window) -> str:
         return f"{window.key}-{self._recipe}"
 
+    def tokens(self, window: Window) -> int:
+        return kept_tokens(window, self.shape.setting.keep) + len(self.shape.lead)
+
+    def read_bytes(self, window: Window) -> int:
+        return self.tokens(window) * self.token_bytes
+
     def entry_bytes(self, window: Window) -> int:
-        return (kept_tokens(window, self.shape.setting.keep) + len(self.shape.lead)) * self.token_bytes
+        """As it is stored."""
+        components = self.shape.setting.components
+        return self.tokens(window) * (coded_token_bytes(components) if components else self.token_bytes)
 
     def find(self, windows: Sequence[Window]) -> list[Entry | None]:
         recipe = self._recipe
@@ -84,7 +85,7 @@ class Prefixes:
 
     def build(self, windows: Sequence[Window], owners: Owners, must_write: bool) -> Iterator[Entry]:
         def build_batch(group: list[Window]) -> list[Entry]:
-            if must_write or self.shape.form == "int8":
+            if must_write or self._is_compressed:
                 return self._encoder.save(self.compute(group, owners), owners, must_write)
             entries = self.compute(group, owners, to_host=False)
             self._tiers.cache(entries)
@@ -100,7 +101,10 @@ class Prefixes:
         # A stored prefix replaces its visual tokens. A spare one may be evicted soon, and be built from them again.
         priority: Priority = "passing" if to_host else "usual"
         features = self._encoder.features(windows, owners, priority)
-        items = [self._item(window, own) for window, own in zip(windows, features, strict=True)]
+        items = [
+            _Item(Pair(self._prompt, window, own), self.forming.rows(window, own))
+            for window, own in zip(windows, features, strict=True)
+        ]
         tokens = sum(len(window) + len(self.shape.lead) for window in windows)
         built = self._scheduler.submit(self._to_host if to_host else self._on_device, items, tokens).result()
         entries = []
@@ -118,30 +122,21 @@ class Prefixes:
 
     @cached_property
     def _recipe(self) -> str:
-        head, lead, setting, form = self.shape
+        head, lead, setting, form, codec = self.shape
+        lean = [setting.first, codec and codec.key] if setting.first or codec else []
         return self._model.identity.prefixes(
-            head.key, lead.key, setting.depth, float(setting.keep), setting.pattern, form
+            head.key, lead.key, setting.depth, float(setting.keep), setting.pattern, form, *lean
         )
-
-    def _item(self, window: Window, features: Sequence[Entry]) -> _Item:
-        setting = self.shape.setting
-        rows = np.arange(len(window) + len(self.shape.lead))
-        if setting.keep < 1:
-            kept, _ = kept_rows(window, features, self._model.prompter.image_token, setting.keep, setting.pattern)
-            rows = np.concatenate([kept, rows[len(window) :]])
-        return _Item(Pair(self._prompt, window, features), rows)
 
     def _launch(self, to_host: bool, items: Sequence[_Item]) -> Callable[[], Sequence[Computed]]:
         model, head, depth = self._model, self.shape.head, self.shape.setting.depth
         if not self._head_states:
             self._head_states[head] = run_head(model, self._tiers, head, depth)
         packed = pack(model, self._tiers, [item.pair for item in items], depth, head_states=self._head_states)
+        kept = [Kept(item.pair.window, start, item.rows) for start, item in zip(packed.starts, items, strict=True)]
         sizes = [len(item.rows) for item in items]
-        if self.shape.form == "full":
-            last, parts = self._full(packed.batch, sizes)
-        else:
-            rows = np.concatenate([start + item.rows for start, item in zip(packed.starts, items, strict=True)])
-            last, parts = self._int8(packed.batch, sizes, model.placement.upload(torch.from_numpy(rows)))
+        layers = islice(model.decoder.keys(packed.batch, depth), self.shape.setting.first, None)
+        last, parts = self.forming(layers, kept)
         downloads = [model.placement.download(own) if to_host else Download(own, None) for own in parts]
         # What is not finite in one layer reaches the last through the residual stream.
         finite = model.placement.download([last.isfinite().flatten(1).all(1)])
@@ -151,23 +146,3 @@ class Prefixes:
             return list(map(Computed, flags, *(download.wait() for download in downloads)))
 
         return wait
-
-    def _full(self, batch: Batch, sizes: list[int]) -> tuple[Tensor, list[list[Tensor]]]:
-        """The last layer's kept rows; then each item's values and, in int8, each one's scales."""
-        decoder, placement, depth = self._model.decoder, self._model.placement, self.shape.setting.depth
-        heads, head_dim = 2 * decoder.shape.kv_heads, decoder.shape.head_dim
-        own = [torch.empty(depth, heads, n, head_dim, dtype=placement.dtype, device=placement.device) for n in sizes]
-        layers = list(zip(*own, strict=True))
-        for layer, kv in enumerate(decoder.keys(batch, depth)):
-            torch.split_with_sizes_copy(kv.transpose(0, 1), sizes, 1, out=layers[layer])
-        return kv, [own]
-
-    def _int8(self, batch: Batch, sizes: list[int], rows: Tensor) -> tuple[Tensor, list[list[Tensor]]]:
-        decoder, device, depth = self._model.decoder, self._model.placement.device, self.shape.setting.depth
-        size = depth, 2 * decoder.shape.kv_heads, len(rows)
-        values = torch.empty(*size, decoder.shape.head_dim, dtype=torch.int8, device=device)
-        scales = torch.empty(size, dtype=torch.float32, device=device)
-        for layer, kv in enumerate(decoder.keys(batch, depth)):
-            decoder.ops.quantize(kv, rows, values[layer], scales[layer])
-        parts = [[part.contiguous() for part in whole.split(sizes, dim=2)] for whole in (values, scales)]
-        return kv.index_select(0, rows), parts

@@ -13,14 +13,17 @@ from ..models.segment import text_segment
 from ..runtime.interface import Exit
 from ..runtime.scheduler import Scheduler
 from ..runtime.vllm.receipts import KeepingExit, Receipt
-from ..settings import Settings
+from ..settings import DEFAULT_CANDIDATES, Form, Settings
 from ..store.tiers import Tiers
 from .encoding import Encoder
-from .prefixes import Prefixes, PrefixShape
+from .forming import PrefixShape
+from .prefixes import Prefixes
 from .readout import FastSetting, Readout
 from .routes import PrefixRoute, Route, StoredPrefixRoute, WholeRoute
+from .tails import Tails
 
 _KEPT = 8
+_LONG_TAIL = 128  # tokens; an ordinary query always gets the mode that it asked for
 _BATCH_BYTES = 2 << 30
 # With no GPU cache every prefix crosses the bus. In batches this small, one is copied while another is scored.
 _STREAMED_BATCH_BYTES = 64 << 20
@@ -52,8 +55,7 @@ class Router:
         else:
             route = self.exact(instruction)
         prompt = route.prompt(query, adapter)
-        if route.prefixes and not np.array_equal(prompt.tail.ids[: prompt.lead], route.prefixes.shape.lead.ids):
-            # This query's first characters have merged with the fixed words.
+        if _merged_with_lead(route, prompt) or self._exact_is_cheaper(route, prompt):
             route = self.whole(instruction)
             prompt = route.prompt(query, adapter)
         return route, prompt
@@ -76,9 +78,33 @@ class Router:
             exit_ = Exit("fast", setting.depth, weights, pooled=True)
             return WholeRoute(model, self._encoder, exit_, setting, instruction, readout)
         head = model.prompter.head(instruction)
-        exit_ = Exit("fast", setting.depth, weights, pooled=True, prefixes="int8", head=head)
-        prefixes = self._prefixes(PrefixShape(head, text_segment([]), setting, "int8"))
-        return PrefixRoute(model, prefixes, exit_, instruction, self._batch_bytes, readout)
+        tails = Tails(model.prompter, instruction, setting.tail)
+        stand_in = readout.stand_in if readout else None
+        codec = readout.codec if readout else None
+        form: Form = "full" if setting.components else "int8"
+        exit_ = Exit("fast", setting.depth, weights, True, form, head, stand_in, codec, setting.int8)
+        prefixes = self._prefixes(PrefixShape(head, tails.lead, setting, form, codec))
+        return PrefixRoute(model, prefixes, exit_, instruction, self._batch_bytes, readout, tails)
+
+    def whole_prefixes(self, instruction: str, depth: int) -> Prefixes:
+        """With the lead, and nothing dropped or rounded. At full depth they are those of `exact`."""
+        prompter = self._model.prompter
+        setting = FastSetting("document-first", depth, 1.0)
+        return self._prefixes(PrefixShape(prompter.head(instruction), prompter.lead(instruction), setting, "full"))
+
+    def _exact_is_cheaper(self, route: Route, prompt: Prompt) -> bool:
+        """A query-first model reads a long query once, where a prefix has it read again for each document.
+
+        The documents here are those of calibration, so that a logit does not depend on the other candidates.
+        """
+        readout = route.readout
+        if not (readout and readout.window_tokens and route.prefixes) or self._everything.uses_prefix:
+            return False
+        if readout.teacher or not self._settings.keep_visual_tokens:
+            return False
+        tail = len(prompt.tail) - prompt.lead
+        exact = (readout.window_tokens + (len(prompt.head) + tail) / DEFAULT_CANDIDATES) * self._everything.depth
+        return tail >= _LONG_TAIL and exact < tail * readout.setting.band
 
     def _new_fast(self, readout: Readout) -> Route:
         return self.trial(readout.setting, readout.instruction, readout)
@@ -108,3 +134,9 @@ class Router:
     @cached_property
     def _margin(self) -> Tensor:
         return self._model.margin_weights()
+
+
+def _merged_with_lead(route: Route, prompt: Prompt) -> bool:
+    """Whether the query's first characters have joined the fixed words that the route's prefixes end with."""
+    prefixes = route.prefixes
+    return prefixes is not None and not np.array_equal(prompt.tail.ids[: prompt.lead], prefixes.shape.lead.ids)

@@ -19,6 +19,7 @@ from .encoding import Encoder
 from .prefixes import Prefixes
 from .readout import FastSetting, Readout
 from .subsampling import kept_rows
+from .tails import Tails
 
 # A prefix costs little time, but a batch must still hold it in memory.
 _PREFIX_TOKENS_PER_TOKEN = 8
@@ -117,13 +118,17 @@ class PrefixRoute(Route):
         instruction: str,
         batch_bytes: int,
         readout: Readout | None = None,
+        tails: Tails | None = None,
     ) -> None:
         super().__init__(model, exit_, "document-first", instruction, readout)
+        self._tails = tails
         self.prefixes = prefixes
         self._batch_bytes = batch_bytes
 
     def prompt(self, query: Query, adapter: str | None = None) -> Prompt:
         prompt = super().prompt(query, adapter)
+        if self._tails:
+            prompt = self._tails(prompt)
         return replace(prompt, head=self.prefixes.shape.head, lead=len(self.prefixes.shape.lead))
 
     def costs(self, prompt: Prompt, windows: Sequence[Window], budget: int) -> list[int]:
@@ -132,7 +137,7 @@ class PrefixRoute(Route):
         costs = [tail + length // _PREFIX_TOKENS_PER_TOKEN for length in lengths]
         if sum(lengths) * self.prefixes.token_bytes <= self._batch_bytes:
             return costs
-        by_size = (self.prefixes.entry_bytes(window) * budget // self._batch_bytes for window in windows)
+        by_size = (self.prefixes.read_bytes(window) * budget // self._batch_bytes for window in windows)
         return list(map(max, costs, by_size))
 
     def warm_up(self) -> None:

@@ -1,6 +1,6 @@
 """From one depth's states to a readout: the ridge vector, then the offset that centring leaves free."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,11 +9,13 @@ from .ridge import Design, fit_ridge
 from .states import States
 
 
-class Fit(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Fit:
     weights: Floats  # [2, hidden]
     offset: float
     blank_weight: float
     held_out: list[Floats]  # each query's logits, by the fit that left it out
+    without_document: list[Floats]  # and, centred, by the fits that left each document out
     agreement: float  # on held-out queries or on held-out documents, whichever is lower
     error: float
 
@@ -41,5 +43,6 @@ def fit_readout(states: States, blanks: States, targets: States, design: Design,
     weights = np.zeros(states.shape[1:])
     weights[:used] = ridge.weights.reshape(used, -1)
     error = float(np.abs(np.concatenate(held_out) - targets).mean())
-    agreement = min(correlation(held_out, wanted), correlation(design.split(ridge.without_document), wanted))
-    return Fit(weights, float(offset), float(blank_weight), held_out, agreement, error)
+    without_document = design.split(ridge.without_document)
+    agreement = min(correlation(held_out, wanted), correlation(without_document, wanted))
+    return Fit(weights, float(offset), float(blank_weight), held_out, without_document, agreement, error)

@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from ...scoring import fusion
 from .lists import RankedList
 from .states import Sample
@@ -25,8 +22,8 @@ def estimate_weights(
     for ranked, sample, fast_margins, exact_margins in zip(lists, samples, fast, exact, strict=True):
         if ranked.retriever_scores is None:
             continue
-        logits = _best_parts(ranked, sample, fast_margins)
-        scored.append((ranked.retriever_scores, logits, _best_parts(ranked, sample, exact_margins)))
+        logits = sample.best_parts(fast_margins)
+        scored.append((ranked.retriever_scores, logits, sample.best_parts(exact_margins)))
         if ranked.relevance is not None:
             labelled.append((ranked.retriever_scores, logits, ranked.relevance))
     return Estimates(
@@ -51,10 +48,3 @@ def choose_weight(
     if estimates.from_labels is not None:
         return estimates.from_labels, "from labels"
     return saved, None if saved is None else "saved earlier"
-
-
-def _best_parts(ranked: RankedList, sample: Sample, margins: ArrayLike) -> list[float]:
-    best: dict[str, float] = {}
-    for window, margin in zip(sample.windows, np.asarray(margins).tolist(), strict=True):
-        best[window.source] = max(margin, best.get(window.source, margin))
-    return [best[candidate.outline.source] for candidate in ranked.candidates]

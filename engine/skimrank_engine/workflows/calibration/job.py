@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...datasets.trec import Run
 from ...documents.source import Source
 from ...pairs.corpus import Corpus
 from ...scoring.pipeline import Pipeline
 from ...store.store import Addition, Store
-from .calibrator import Calibration, Calibrator, Search
+from .calibrator import Calibrator
 from .lists import RankedList, gather_lists
+from .report import Calibration
+from .teaching import Teacher
+from .wishes import Search
 
 _OUTLINE_BYTES = 256 << 20  # so that lists share them
 
@@ -26,13 +29,14 @@ class CalibrationOptions:
     search: Search
     instruction: str | None
     seed: int
+    teacher: Teacher | None = None
 
 
 def calibrate(
     pipeline: Pipeline, options: CalibrationOptions, documents: Mapping[str, Source] | None = None
 ) -> Calibration:
     """With `documents`, it fits on those in place of the store's, and keeps nothing of any that the store lacks."""
-    calibrator = Calibrator(pipeline, options.search, options.instruction)
+    calibrator = Calibrator(pipeline, options.search, options.instruction, options.teacher, options.seed)
     if documents is None:
         return calibrator.run(_lists(pipeline, options))
     try:
@@ -42,9 +46,12 @@ def calibrate(
 
 
 def _lists(pipeline: Pipeline, options: CalibrationOptions) -> list[RankedList]:
-    return gather_lists(
-        pipeline, options.queries, options.run, options.qrels, options.candidates, options.max_queries, options.seed
+    """With a teacher's scores and no run, the candidates are those that it scored, and there is no retriever."""
+    run = options.teacher.scores if options.run is None and options.teacher else options.run
+    lists = gather_lists(
+        pipeline, options.queries, run, options.qrels, options.candidates, options.max_queries, options.seed
     )
+    return lists if run is options.run else [replace(ranked, retriever_scores=None) for ranked in lists]
 
 
 def _lists_of(documents: Mapping[str, Source], pipeline: Pipeline, options: CalibrationOptions) -> list[RankedList]:

@@ -4,8 +4,9 @@ import heapq
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
-from ...datasets.bm25 import bm25_run
+from ...base.page_ids import page_id, split_page
 from ...datasets.trec import Run
 from ...documents.plan import searchable_text
 from ...errors import SkimrankError
@@ -14,8 +15,8 @@ from ...scoring.pipeline import Pipeline
 from ...settings import check_range
 
 LEAST_QUERIES = 4
-# BM25 runs over a sample of a large store, and over the start of each document, so that its memory is bounded.
-_MOST_DOCUMENTS = 20_000
+# Queries and spare candidates are drawn from a sample of a large store, and queries from the start of each document.
+_MOST_DOCUMENTS = 2_000
 _MOST_CHARACTERS = 20_000
 _MOST_PDF_PAGES = 4
 _PSEUDO_QUERY_WORDS = (5, 12)
@@ -23,7 +24,9 @@ _PSEUDO_QUERY_WORDS = (5, 12)
 
 @dataclass(frozen=True)
 class RankedList:
+    id: str  # the query's
     query: str
+    ids: list[str]
     candidates: list[Candidate]
     retriever_scores: list[float] | None
     relevance: list[float] | None
@@ -43,13 +46,13 @@ def gather_lists(
     if isinstance(queries, str):
         raise SkimrankError("queries must be a list of str, not one str")
     if (run is not None or qrels is not None) and not isinstance(queries, Mapping):
-        raise SkimrankError("a run or qrels need queries with ids")
+        raise SkimrankError("a run, qrels or a teacher's scores need queries with ids")
     if pipeline.store.catalogue.count() < 2:
         raise SkimrankError("calibration needs at least two indexed documents")
     chance = random.Random(seed)
-    texts = _stored_texts(pipeline, chance) if run is None else {}
+    stored = _Stored(pipeline, chance) if run is None else None
     if queries is None:
-        queries = drawn_queries(list(texts.values()), most_queries, chance)
+        queries = drawn_queries(stored.texts(most_queries) if stored else [], most_queries, chance)
     named = queries if isinstance(queries, Mapping) else {str(n): query for n, query in enumerate(queries, 1)}
     # A repeated query would be held out and fitted on at once.
     distinct = {query: id_ for id_, query in named.items() if run is None or len(run.get(id_, ())) > 1}
@@ -58,31 +61,52 @@ def gather_lists(
         raise SkimrankError(
             f"calibration needs {LEAST_QUERIES} distinct queries with two or more candidates; got {len(usable)}"
         )
-    chosen = {id_: named[id_] for id_ in chance.sample(usable, min(len(usable), most_queries))}
-
-    textless = [id_ for id_, text in texts.items() if not text.strip()]
-    sampled = -(-min(candidates, len(texts)) * len(textless) // len(texts)) if texts else 0
-    if run is None:
-        run = bm25_run({id_: text for id_, text in texts.items() if text.strip()}, chosen, candidates)
     lists = []
-    for id_, query in chosen.items():
-        best = heapq.nlargest(candidates - sampled, run[id_], key=run[id_].__getitem__)
-        others = textless if best else list(texts)
-        ids = best + chance.sample(others, min(candidates - len(best), len(others)))
-        scores = [run[id_][document] for document in best] if len(best) == len(ids) else None
-        relevance = [qrels[id_].get(document, 0) for document in ids] if qrels and id_ in qrels else None
-        lists.append(RankedList(query, pipeline.corpus.stored(ids), scores, relevance))
+    for id_ in chance.sample(usable, min(len(usable), most_queries)):
+        scored, textless = stored.retrieve(named[id_], candidates) if stored else ((run or {})[id_], [])
+        ids = heapq.nlargest(candidates, scored, key=scored.__getitem__) + textless
+        scores = None if textless else [scored[document] for document in ids]
+        relevance = [judged(qrels[id_], document) or 0 for document in ids] if qrels and id_ in qrels else None
+        lists.append(RankedList(id_, named[id_], ids, pipeline.corpus.stored(ids), scores, relevance))
     return lists
 
 
-def _stored_texts(pipeline: Pipeline, chance: random.Random) -> dict[str, str]:
-    texts = {}
-    for id_, key in heapq.nsmallest(
-        _MOST_DOCUMENTS, pipeline.store.catalogue.documents(), key=lambda _: chance.random()
-    ):
-        source = pipeline.corpus.stored_source(key, repr(id_))
-        texts[id_] = searchable_text(source, _MOST_PDF_PAGES)[:_MOST_CHARACTERS]
-    return texts
+def judged(values: Mapping[str, float], id_: str) -> float | None:
+    """A page with no value of its own has its document's."""
+    if id_ not in values and (page := split_page(id_)):
+        id_, _ = page
+    return values.get(id_)
+
+
+class _Stored:
+    """The store as a source of queries and candidates."""
+
+    def __init__(self, pipeline: Pipeline, chance: random.Random) -> None:
+        self._pipeline = pipeline
+        self._chance = chance
+        sample = dict(
+            heapq.nsmallest(_MOST_DOCUMENTS, pipeline.store.catalogue.documents(), key=lambda _: chance.random())
+        )
+        counts = pipeline.store.text.page_counts(list(sample.values()))
+        self._with_text = {id_: key for id_, key in sample.items() if counts[key][0] > counts[key][1]}
+        self._textless = [id_ for id_ in sample if id_ not in self._with_text]
+
+    def texts(self, most: int) -> list[str]:
+        sources = (self._pipeline.corpus.stored_source(key, repr(id_)) for id_, key in self._with_text.items())
+        return [searchable_text(source, _MOST_PDF_PAGES)[:_MOST_CHARACTERS] for source in islice(sources, most)]
+
+    def retrieve(self, query: str, count: int) -> tuple[dict[str, float], list[str]]:
+        """The best pages by BM25, with their scores; and documents with no text, as many as their share of all."""
+        documents = len(self._with_text) + len(self._textless)
+        textless = self._chance.sample(self._textless, -(-min(count, documents) * len(self._textless) // documents))
+        count -= len(textless)
+        hits = self._pipeline.store.text.search(query, count) if count else []
+        scores = {page_id(hit.id, hit.page): hit.score for hit in hits}
+        if len(scores) < count:  # the others share no word with the query
+            found = {hit.id for hit in hits}
+            others = [id_ for id_ in self._with_text if id_ not in found]
+            scores |= dict.fromkeys(self._chance.sample(others, min(count - len(scores), len(others))), 0.0)
+        return scores, textless
 
 
 def drawn_queries(texts: Sequence[str], count: int, chance: random.Random) -> list[str]:

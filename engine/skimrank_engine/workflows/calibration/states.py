@@ -1,13 +1,13 @@
-"""What calibration measures: the teacher's margins, and a route's states at every depth in one pass."""
+"""What calibration measures: `exact`'s margins, and a route's states at several depths in one pass."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import accumulate, count
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from skimrank_kernels.readout import pooled_states
@@ -15,16 +15,16 @@ from skimrank_kernels.readout import pooled_states
 from ...base.streams import batches
 from ...errors import NotFiniteError
 from ...models.prompts import Prompt
-from ...pairs.corpus import Candidate, Owners
+from ...pairs.corpus import Candidate, Owners, owners_of
 from ...pairs.windows import NO_DOCUMENT, Window
-from ...runtime.interface import Exit, Pair
-from ...runtime.packing import pack
+from ...runtime.interface import Pair
+from ...runtime.native import Runner
 from ...runtime.scheduler import Stage
 from ...scoring.pipeline import Pipeline
-from ...scoring.prefixes import Prefixes
 from ...scoring.routes import Route, Work
 from .ridge import Design
 
+Advance = Callable[[int], object]  # is told how many more pairs are done
 States = NDArray[np.float32]
 
 
@@ -33,8 +33,21 @@ class Sample:
     """A query with the windows of its candidates. Its rows, in the arrays below, follow those of the one before."""
 
     query: str
+    candidates: list[Candidate]
     windows: list[Window]
-    owners: Owners
+    counts: list[int]  # of each candidate's windows
+
+    @cached_property
+    def owners(self) -> Owners:
+        return owners_of(self.candidates)
+
+    @property
+    def starts(self) -> list[int]:
+        return list(accumulate(self.counts[:-1], initial=0))
+
+    def best_parts(self, margins: ArrayLike) -> NDArray[np.float64]:
+        """From each window's margin to each candidate's."""
+        return np.maximum.reduceat(np.asarray(margins, np.float64), self.starts)
 
 
 def design_of(samples: Sequence[Sample], **options: bool) -> Design:
@@ -42,10 +55,8 @@ def design_of(samples: Sequence[Sample], **options: bool) -> Design:
     return Design([[window.source for window in sample.windows] for sample in samples], **options)
 
 
-def teacher_margins(
-    pipeline: Pipeline, samples: Sequence[Sample], instruction: str, advance: Callable[[int], object]
-) -> States:
-    """[rows], from `exact` mode."""
+def exact_margins(pipeline: Pipeline, samples: Sequence[Sample], instruction: str, advance: Advance) -> States:
+    """[rows]"""
     margins: list[float] = []
     for sample in samples:
         route, prompt = pipeline.router.choose(sample.query, instruction, None)
@@ -56,18 +67,23 @@ def teacher_margins(
     return _finite(np.array(margins, np.float32))
 
 
-def route_states(
-    pipeline: Pipeline, samples: Sequence[Sample], route: Route, advance: Callable[[int], object]
-) -> tuple[States, States]:
+@dataclass(frozen=True)
+class Pass:
+    """One run over all the samples."""
+
+    route: Route
+    runner: Runner
+    depths: range  # at which the states are kept
+    prompts: Sequence[Prompt]  # each sample's
+    pairs: Iterable[tuple[int, Pair]]  # each with its row, in any order
+    prepare: Callable[[Sequence[Pair]], Sequence[Pair]] = list  # a batch, on the device's thread
+
+
+def run_pass(pipeline: Pipeline, pass_: Pass, rows: int, advance: Advance) -> tuple[States, States]:
     """[rows, depths, 2, hidden] for the windows, and [queries, depths, 2, hidden] for each query with no document."""
-    prompts = [route.prompt(sample.query) for sample in samples]
-    rows = sum(len(sample.windows) for sample in samples)
+    route = pass_.route
     budget = pipeline.batch_tokens
-    blanks = [(rows + index, Pair(prompt, NO_DOCUMENT)) for index, prompt in enumerate(prompts)]
-    if route.prefixes:
-        pairs = _document_major(route.prefixes, samples, prompts, budget)
-    else:
-        pairs = _query_major(route, samples, prompts, budget)
+    blanks = [(rows + index, Pair(prompt, NO_DOCUMENT)) for index, prompt in enumerate(pass_.prompts)]
     order: list[int] = []
 
     def tokens(item: tuple[int, Pair]) -> int:
@@ -75,15 +91,15 @@ def route_states(
         return route.costs(prompt, [window], budget)[0] + (0 if route.prefixes else len(prompt.head))
 
     def work() -> Iterator[Work]:
-        for group in (blanks, pairs):
+        for group in (blanks, pass_.pairs):
             for batch in batches(group, tokens, budget):
                 order.extend(row for row, _ in batch)
                 yield Work([pair for _, pair in batch], budget)
 
     hidden = pipeline.model.description.decoder.hidden
-    states = np.empty((rows + len(samples), route.exit.depth, 2, hidden), np.float32)
+    states = np.empty((rows + len(blanks), len(pass_.depths), 2, hidden), np.float32)
     done = 0
-    for batch in pipeline.scorer.run(Stage("calibrate", budget, partial(_launch, pipeline, route.exit)), work()):
+    for batch in pipeline.scorer.run(Stage("calibrate", budget, partial(_launch, pass_)), work()):
         filled = order[done : done + len(batch)]
         states[filled] = _finite(np.stack(batch))
         advance(sum(row < rows for row in filled))
@@ -91,46 +107,18 @@ def route_states(
     return states[:rows], states[rows:]
 
 
-def _document_major(
-    prefixes: Prefixes, samples: Sequence[Sample], prompts: Sequence[Prompt], budget: int
-) -> Iterator[tuple[int, Pair]]:
-    """Each prefix is computed once for all its queries, and is not stored, since most settings will not be chosen."""
-    windows: dict[str, Window] = {}
-    owners: dict[str, Candidate] = {}
-    asked: dict[str, list[tuple[int, Prompt]]] = defaultdict(list)
-    row = 0
-    for prompt, sample in zip(prompts, samples, strict=True):
-        owners.update(sample.owners)
-        for window in sample.windows:
-            windows[window.key] = window
-            asked[window.key].append((row, prompt))
-            row += 1
-    for batch in batches(windows.values(), len, budget):
-        for window, prefix in zip(batch, prefixes.compute(batch, owners), strict=True):
-            yield from ((row, Pair(prompt, window, (), prefix)) for row, prompt in asked[window.key])
-
-
-def _query_major(
-    route: Route, samples: Sequence[Sample], prompts: Sequence[Prompt], budget: int
-) -> Iterator[tuple[int, Pair]]:
-    return enumerate(
-        pair
-        for prompt, sample in zip(prompts, samples, strict=True)
-        for work in route.work(prompt, sample.windows, sample.owners, budget)
-        for pair in work.pairs
-    )
-
-
-def _launch(pipeline: Pipeline, exit_: Exit, pairs: Sequence[Pair]) -> Callable[[], Sequence[States]]:
-    model = pipeline.model
-    batch = pack(model, pipeline.tiers, pairs, exit_.depth, pooled=True, prefixes=exit_.prefixes).batch
+def _launch(pass_: Pass, pairs: Sequence[Pair]) -> Callable[[], Sequence[States]]:
+    model = pass_.runner.model
+    batch = pass_.runner.pack(pass_.prepare(pairs)).batch
     spans = batch.spans.cpu()
+    reached = count(batch.first + 1)
     by_depth = []
 
     def pool(x: Tensor, delta: Tensor) -> None:
-        by_depth.append(pooled_states(x, delta, spans, model.description.eps))
+        if next(reached) in pass_.depths:
+            by_depth.append(pooled_states(x, delta, spans, model.description.eps))
 
-    model.decoder.run(batch, exit_.depth, on_state=pool)
+    model.decoder.run(batch, pass_.depths[-1], on_state=pool)
     download = model.placement.download([torch.stack(by_depth, dim=1)])
     return lambda: list(download.wait()[0].numpy())
 
