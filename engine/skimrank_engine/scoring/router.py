@@ -36,6 +36,7 @@ class Router:
         self._settings = settings
         self._model = model
         self._encoder = encoder
+        self._disk = tiers.disk
         self._prefixes = partial(Prefixes, model, tiers, encoder, scheduler, budget)
         streams = model.placement.on_gpu and settings.gpu_cache_bytes == 0
         self._batch_bytes = _STREAMED_BATCH_BYTES if streams else _BATCH_BYTES
@@ -100,11 +101,11 @@ class Router:
         readout = route.readout
         if not (readout and readout.window_tokens and route.prefixes) or self._everything.uses_prefix:
             return False
-        if readout.teacher or not self._settings.keep_visual_tokens:
-            return False
         tail = len(prompt.tail) - prompt.lead
+        if tail < _LONG_TAIL or readout.teacher or (self._disk and not self._disk.keeps_visual_tokens()):
+            return False
         exact = (readout.window_tokens + (len(prompt.head) + tail) / DEFAULT_CANDIDATES) * self._everything.depth
-        return tail >= _LONG_TAIL and exact < tail * readout.setting.band
+        return exact < tail * readout.setting.band
 
     def _new_fast(self, readout: Readout) -> Route:
         return self.trial(readout.setting, readout.instruction, readout)
