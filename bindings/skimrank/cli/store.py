@@ -71,9 +71,9 @@ def backup(
     derived: Annotated[bool, typer.Option(help="Also copy visual tokens and prefixes, which can be rebuilt.")] = True,
 ) -> None:
     """Copy it as it is at one moment, while it may be served and indexed."""
-    from skimrank_engine.api.files import Maintenance
+    from skimrank_engine.api.files import back_up
 
-    made = Maintenance.back_up(folder, target, derived)
+    made = back_up(folder, target, derived)
     print(f"{printable(target)}: {made.documents:,} documents, {made.entries:,} entries, {readable_bytes(made.bytes)}")
 
 

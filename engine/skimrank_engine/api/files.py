@@ -7,6 +7,7 @@ from ..datasets.trec import Run, read_qrels, read_run
 from ..documents.images import open_image
 from ..documents.picks import Inline, read_named
 from ..documents.source import Document, Element, Limits, Source
+from ..store.backup import back_up
 from ..store.maintenance import Maintenance
 from ..store.store import require_store
 from ..workflows.pages import read_page, stored_pages
@@ -21,6 +22,7 @@ __all__ = [
     "Maintenance",
     "Run",
     "Source",
+    "back_up",
     "open_image",
     "progress_bar",
     "read_named",

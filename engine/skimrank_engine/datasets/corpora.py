@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from ..documents.converters.conversion import convertible_suffixes
 from ..documents.source import BINARY_SUFFIXES, TEXT_SUFFIXES, Document, file_in
 from ..documents.text import DEFAULT_ENCODING, codec_for
 from ..errors import blame, printable
@@ -137,7 +138,7 @@ def _is_folder(path: Path) -> bool:
 
 
 def _is_document(path: Path) -> bool:
-    return path.suffix.lower() in TEXT_SUFFIXES | BINARY_SUFFIXES or _is_folder(path)
+    return path.suffix.lower() in TEXT_SUFFIXES | BINARY_SUFFIXES | convertible_suffixes() or _is_folder(path)
 
 
 def _is_beirs(path: Path) -> bool:

@@ -36,11 +36,15 @@ def text_of_page(source: Source, item: int | None, page: int | None) -> str:
     if item is None or page is None:
         return joined_text(source)
     kind, data = source.items[item]
+    if kind == "pages":
+        return source.items[item].pages[page - 1]
     return "".join(in_worker(pdf.text_layers, data, slice(page - 1, page))) if kind == "pdf" else ""
 
 
 def _numbered_pages(item: Item) -> Iterator[str]:
     if item.kind == "pdf":
         yield from in_worker(pdf.text_layers, item.data, slice(None))
+    elif item.kind == "pages":
+        yield from item.pages
     elif item.kind == "image" and (frames := images.ImageFile(item.data).page_count()) > 1:
         yield from [""] * frames

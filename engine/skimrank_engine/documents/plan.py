@@ -10,6 +10,7 @@ from PIL import Image
 
 from ..base.hashing import digest
 from ..base.streams import batches
+from ..errors import listed
 from ..settings import TextAs
 from . import fonts, images, pdf, recent
 from .drawing import draw_text
@@ -28,7 +29,7 @@ class Sheet(NamedTuple):
     """One raster: an image, a PDF page, a window of either, or a page of text. With the source, it can be drawn."""
 
     item: int
-    leaf: int  # from 0: which of a PDF's pages, of an image's frames or of a text's pages
+    leaf: int  # from 0: which of a PDF's pages, of an image's frames, of the slides or of a text's pages
     width: int
     height: int
     start: int | None = None  # the characters of rendered text
@@ -78,7 +79,9 @@ def plan_document(
     for index, item in enumerate(source.items):
         if item.kind == "text":
             continue
-        if item.kind == "pdf":
+        if item.kind == "pages":
+            sections = _text_sections(plan, index, item.pages, page_format, text_as, limits)
+        elif item.kind == "pdf":
             survey = in_worker(pdf.survey, item.data, limits, is_stored)
             sections = _pdf_sections(plan, index, survey, page_format)
         else:
@@ -90,7 +93,11 @@ def plan_document(
                 plan.sections.append(section)
             limits.check("pages", len(loose.sheets) + len(plan.sections))
     if not all(is_blank(item.text) for item in source.items if item.kind == "text"):
-        _add_text(plan, loose, source, page_format, text_as, limits)
+        text = joined_text(source)
+        if _choose_text_as(plan, text, text_as) == "pixels":
+            loose.sheets += _text_sheets(plan, text, page_format, limits, _loose_item(source))
+        else:
+            loose.text = text
     if loose.sheets or loose.text or not plan.sections:
         plan.sections.insert(0, loose)
     limits.check("pages", sum(len(section.sheets) for section in plan.sections))
@@ -102,10 +109,14 @@ def joined_text(source: Source) -> str:
 
 
 def searchable_text(source: Source, pdf_pages: int) -> str:
-    """Its text, then the text layer of each PDF's first pages."""
-    files = [item.data for item in source.items if item.kind == "pdf"]
-    layers = [layer for data in files for layer in in_worker(pdf.text_layers, data, slice(pdf_pages))]
-    return "\n".join([joined_text(source), *layers])
+    """Its text, then that of each file's first pages."""
+    texts = [joined_text(source)]
+    for item in source.items:
+        if item.kind == "pdf":
+            texts += in_worker(pdf.text_layers, item.data, slice(pdf_pages))
+        elif item.kind == "pages":
+            texts += item.pages[:pdf_pages]
+    return "\n".join(texts)
 
 
 def _pdf_sections(plan: Plan, index: int, survey: pdf.Survey, page_format: PageFormat) -> Iterator[PlannedSection]:
@@ -129,22 +140,34 @@ def _image_sections(index: int, data: bytes, page_format: PageFormat, limits: Li
             yield PlannedSection([sheet], item=index, page=page if len(pages) > 1 else None)
 
 
-def _add_text(
-    plan: Plan, loose: PlannedSection, source: Source, page_format: PageFormat, text_as: TextAs, limits: Limits
-) -> None:
-    text = joined_text(source)
-    plan.text_as = text_as
-    if text_as == "pixels" and (letters := script_without_font(text)):
+def _text_sections(
+    plan: Plan, index: int, pages: list[str], page_format: PageFormat, text_as: TextAs, limits: Limits
+) -> Iterator[PlannedSection]:
+    """Slides or sheets."""
+    if blank := [str(page) for page, text in enumerate(pages, 1) if is_blank(text)]:
+        plan.warnings.append(f"pictures are not read, and these slides have no text: {listed(blank)}; save it as a PDF")
+    as_pixels = _choose_text_as(plan, "\n".join(pages), text_as) == "pixels"
+    for leaf, text in enumerate(pages):
+        sheets = _text_sheets(plan, text, page_format, limits, index) if as_pixels else []
+        own = [sheet._replace(leaf=leaf) for sheet in sheets]
+        yield PlannedSection(own, "" if as_pixels else text, index, leaf + 1)
+
+
+def _loose_item(source: Source) -> int:
+    """What the sheets of its loose text call their item. It tells them from those of slides."""
+    return next(index for index, item in enumerate(source.items) if item.kind != "pages")
+
+
+def _choose_text_as(plan: Plan, text: str, text_as: TextAs) -> TextAs:
+    plan.text_as = plan.text_as or text_as
+    if plan.text_as == "pixels" and (letters := script_without_font(text)):
         plan.warnings.append(f"no installed font can draw {_codes(letters)}, so the text went in as tokens")
         plan.text_as = "tokens"
         plan.uses_installed_fonts = True
-    if plan.text_as == "pixels":
-        loose.sheets += _text_sheets(plan, text, page_format, limits)
-    else:
-        loose.text = text
+    return plan.text_as
 
 
-def _text_sheets(plan: Plan, text: str, page_format: PageFormat, limits: Limits) -> list[Sheet]:
+def _text_sheets(plan: Plan, text: str, page_format: PageFormat, limits: Limits, item: int) -> list[Sheet]:
     sheets: list[Sheet] = []
     missing: set[str] = set()
     side = page_format.text_side
@@ -159,7 +182,7 @@ def _text_sheets(plan: Plan, text: str, page_format: PageFormat, limits: Limits)
         faces = sorted((fonts.file_digest(font), shaped) for font, shaped in used)
         drawn_with = digest(faces, page_format.font_pixels, line_height, *(run.text for run in stand_ins))
         size = page_format.canvas((side, len(typeset) * line_height))
-        sheets.append(Sheet(0, len(sheets), *size, typeset[0].start, typeset[-1].end, drawn_with))
+        sheets.append(Sheet(item, len(sheets), *size, typeset[0].start, typeset[-1].end, drawn_with))
     if missing:
         plan.warnings.append(f"no installed font can draw {_codes(sorted(missing))}, so each was spelled out")
     return sheets
@@ -172,22 +195,29 @@ def _codes(characters: Sequence[str]) -> str:
 def draw_sheets(source: Source, sheets: Sequence[Sheet], page_format: PageFormat) -> list[Image.Image]:
     """Each sheet as the model sees it, padded to its canvas. The cost does not depend on the document's length."""
     drawn: list[Image.Image] = []
-    for item, group in groupby(sheets, key=lambda sheet: sheet.item if sheet.start is None else None):
+    for (item, is_text), group in groupby(sheets, key=lambda sheet: (sheet.item, sheet.start is not None)):
         siblings = list(group)
-        if item is None:
-            text = _kept_text(source)
-            drawn += [draw_text(text[sheet.start : sheet.end], sheet.size, page_format) for sheet in siblings]
+        if is_text:
+            texts = _kept_texts(source, item)
+            for sheet in siblings:
+                text = texts[sheet.leaf if source.items[item].kind == "pages" else 0]
+                drawn.append(draw_text(text[sheet.start : sheet.end], sheet.size, page_format))
         else:
             draw = _draw_pdf if source.items[item].kind == "pdf" else _draw_image
             drawn += draw(f"{source.key}/{item}", source.items[item].data, siblings)
     return [_padded(image, page_format.canvas(image.size)) for image in drawn]
 
 
-def _kept_text(source: Source) -> str:
+def _kept_texts(source: Source, item: int) -> list[str]:
+    """Each slide's, or else the loose text."""
+
+    def read() -> list[str]:
+        return source.items[item].pages if source.items[item].kind == "pages" else [joined_text(source)]
+
     if source.size < _LONG_TEXT_BYTES:
-        return joined_text(source)
-    with recent.kept(f"{source.key}/text", lambda: joined_text(source), sys.getsizeof) as text:
-        return text
+        return read()
+    with recent.kept(f"{source.key}/{item}/text", read, lambda texts: sum(map(sys.getsizeof, texts))) as texts:
+        return texts
 
 
 def _draw_pdf(key: str, data: bytes, sheets: list[Sheet]) -> list[Image.Image]:

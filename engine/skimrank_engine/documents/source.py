@@ -11,12 +11,18 @@ from PIL import Image
 from ..base.hashing import digest
 from ..errors import SkimrankError, blame, printable
 from . import images
+from .converters import conversion
+from .converters.markup import declared_encoding
+from .limits import Limits as Limits
 from .text import DEFAULT_ENCODING, decoding, well_formed
 
 Element: TypeAlias = str | os.PathLike[str] | bytes | Image.Image
 
 TEXT_SUFFIXES = frozenset({".txt", ".md"})
 BINARY_SUFFIXES = frozenset({".pdf", *images.SUFFIXES})
+
+# It starts the data of converted slides or sheets, so that they can be sent and read again as a file's bytes.
+_PAGES_MARK = b"%skimrank-pages-1\n"
 
 
 @dataclass(frozen=True)
@@ -31,39 +37,22 @@ class EncodedFile:
 
 
 def file_in(path: Path, encoding: str) -> Path | EncodedFile:
-    is_plain = encoding == DEFAULT_ENCODING or path.suffix.lower() in BINARY_SUFFIXES
+    is_plain = encoding == DEFAULT_ENCODING or path.suffix.lower() in BINARY_SUFFIXES | conversion.OFFICE_SUFFIXES
     return path if is_plain else EncodedFile(path, encoding)
 
 
-@dataclass(frozen=True)
-class Limits:
-    """The most that one document may hold. Each is checked before anything is decoded."""
-
-    bytes: int = 256 << 20
-    characters: int = 4_000_000
-    pages: int = 2_000
-    pixels: int = 80_000_000
-    decoding_bytes: int | None = None  # the memory that an image's decoder takes, which differs by format
-
-    def check(self, what: Literal["bytes", "characters", "pages", "pixels", "decoding_bytes"], amount: int) -> None:
-        limit = getattr(self, what)
-        if limit is None or amount <= limit:
-            return
-        if what == "decoding_bytes":
-            raise SkimrankError(
-                f"decoding the image takes {amount:,} bytes, which is over the limit of {limit:,}; "
-                "make it smaller, or save it as a PNG or a baseline JPEG"
-            )
-        raise SkimrankError(f"{amount:,} {what} is over the limit of {limit:,}")
-
-
 class Item(NamedTuple):
-    kind: Literal["text", "pdf", "image"]
+    kind: Literal["text", "pdf", "image", "pages"]
     data: bytes
 
     @property
     def text(self) -> str:
         return self.data.decode()
+
+    @property
+    def pages(self) -> list[str]:
+        """The text of each slide or sheet."""
+        return self.data.removeprefix(_PAGES_MARK).decode().split("\f")
 
 
 @dataclass(frozen=True)
@@ -103,6 +92,12 @@ def _read_item(element: Element, limits: Limits) -> Item:
     if isinstance(element, os.PathLike):
         encoding = element.encoding if isinstance(element, EncodedFile) else DEFAULT_ENCODING
         element = _read_file(Path(element), encoding, limits)
+    if isinstance(element, bytes) and conversion.is_office(element):
+        limits.check("bytes", len(element))
+        converted = conversion.office_text(element, limits)
+        element = converted if isinstance(converted, str) else _pages_data(converted)
+    if isinstance(element, bytes) and element.startswith(_PAGES_MARK):
+        return _checked_pages(Item("pages", element), limits)
     if isinstance(element, str):
         limits.check("characters", len(element))
         return Item("text", well_formed(element).encode())
@@ -114,12 +109,32 @@ def _read_item(element: Element, limits: Limits) -> Item:
     raise SkimrankError(f"a document is a str, Path, PIL image, bytes, or a list of them; got {type(element).__name__}")
 
 
+def _pages_data(pages: list[str]) -> bytes:
+    return _PAGES_MARK + well_formed("\f".join(page.replace("\f", "\n") for page in pages)).encode()
+
+
+def _checked_pages(item: Item, limits: Limits) -> Item:
+    limits.check("pages", item.data.count(b"\f") + 1)
+    limits.check("characters", sum(map(len, item.pages)))
+    return item
+
+
 def _read_file(path: Path, encoding: str, limits: Limits) -> str | bytes:
     limits.check("bytes", path.stat().st_size)
-    if path.suffix.lower() in BINARY_SUFFIXES:
+    suffix = path.suffix.lower()
+    if suffix in BINARY_SUFFIXES:
         return path.read_bytes()
     with path.open("rb") as file:
-        if file.peek(5).startswith(b"%PDF-"):
+        start = file.peek(5)
+        if start.startswith(b"%PDF-"):
             raise SkimrankError("a PDF; give it its usual suffix")
-        with decoding(file, encoding) as text:
-            return text.read().strip()
+        if conversion.is_office(start):
+            return file.read()
+        if suffix in conversion.OFFICE_SUFFIXES:
+            raise SkimrankError(f"not a {suffix} file inside; give it the suffix of what it is")
+        if suffix in conversion.HTML_SUFFIXES:
+            encoding = declared_encoding(start) or encoding
+        with decoding(file, encoding) as stream:
+            text = stream.read()
+    is_markup = suffix in conversion.MARKUP_SUFFIXES
+    return conversion.markup_text(well_formed(text), suffix, limits) if is_markup else text.strip()

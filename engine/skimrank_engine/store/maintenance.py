@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..base.streams import progress_bar
-from .backup import back_up
 from .database import DiskFullError
 from .disk import Disk, visual_tokens_fact
 from .formats import PACKS, pack_path, remove_entry_file
@@ -44,8 +43,6 @@ class Findings:
 
 
 class Maintenance:
-    back_up = staticmethod(back_up)  # opening the store would migrate it
-
     def __init__(self, folder: Path) -> None:
         require_store(folder)
         self._folder = folder.expanduser()

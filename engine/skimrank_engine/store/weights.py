@@ -68,4 +68,4 @@ def weights_labels(catalogue: Catalogue) -> list[str]:
 
 
 def _named(files: "Files") -> str:
-    return files.name
+    return f"{files.name} at {files.commit[:10]}" if files.commit else files.name

@@ -59,6 +59,8 @@ def stored_pages(folder: str | Path, ids: Sequence[Id], size: int | None) -> Ite
 
 
 def _numbered_pages(item: Item) -> int:
+    if item.kind == "pages":
+        return len(item.pages)
     if item.kind == "pdf":
         return in_worker(_count_pdf, item.data)
     if item.kind == "image" and (frames := images.ImageFile(item.data).page_count()) > 1:

@@ -34,7 +34,8 @@ class Arrival:
 
 
 def arrivals(corpus: Corpus, documents: Incoming, bulk: bool) -> Iterator[Arrival]:
-    read = (_read(corpus, *item) for item in documents)
+    # Reading a file may mean converting it.
+    read = ahead(lambda item: _read(corpus, *item), documents, WORKERS if bulk else 1)
     chunks = batches(read, _weight, _GROUP_BYTES // _CHUNKS_A_GROUP)
     return chain.from_iterable(ahead(partial(_plan, corpus, bulk), chunks, WORKERS if bulk else 1))
 

@@ -15,7 +15,6 @@ from ...scoring.routes import PrefixRoute, Route
 from ...store.counts import IndexCounts, IndexingError
 from ...store.disk import visual_tokens_fact
 from ...store.store import Added, Addition
-from ...store.weights import IndexedWeights
 from .arrivals import Arrival, arrivals, groups
 from .surveying import Incoming
 from .unchanged import Derived, carry_over, of_sheet, of_window, pixel_digests
@@ -47,13 +46,11 @@ class Indexer:
                 raise SkimrankError(f"exact mode could not use prefixes, since {why}")
         self._prefix_routes = [route for route in routes if isinstance(route, PrefixRoute)]
         disk = self._store.disk
-        keep = pipeline.settings.keep_visual_tokens
-        self._keeps_visual_tokens = not disk or (disk.keeps_visual_tokens() if keep is None else keep)
-        self._weights = IndexedWeights(self._store.catalogue, pipeline.model)
+        self._keeps_visual_tokens = not disk or disk.keeps_visual_tokens()
 
     def estimate(self, count: int, sample: Sequence[tuple[str, Document]]) -> Estimate:
         """From what `survey` found. Refuses what the disk cannot hold."""
-        self._weights.check()
+        self._pipeline.weights.check()
         candidates = _candidates(arrivals(self._pipeline.corpus, sample, bulk=False))
         known = self._store.catalogue.referenced([candidate.outline.source for candidate in candidates])
         sources = sheets = prefixes = 0
@@ -163,7 +160,7 @@ class Indexer:
 
     def _remember(self) -> None:
         """What the store is indexed with, and whether it keeps visual tokens."""
-        facts = self._weights.fact()
+        facts = self._pipeline.weights.fact()
         if (keep := self._pipeline.settings.keep_visual_tokens) is not None:
             facts |= visual_tokens_fact(keep)
         self._store.catalogue.put_facts(facts)
