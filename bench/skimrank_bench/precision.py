@@ -13,8 +13,8 @@ from skimrank import DocumentFiles
 from skimrank_engine.scoring import fusion
 from skimrank_engine.settings import Mode
 
-from .ablation import Split, lists_about, read_judged
 from .local import Reranker
+from .splits import Split, lists_about, read_judged
 
 _BASE: dict[str, Any] = {"dtype": "bfloat16", "text_as": "pixels"}
 FORMS: dict[str, tuple[dict[str, Any], Mode]] = {

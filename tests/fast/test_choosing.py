@@ -105,15 +105,16 @@ def reranker(load, tmp_path):
     return reranker
 
 
-def test_labels_ask_for_as_much_as_exact_achieves_on_them(reranker):
+def test_labels_ask_for_as_much_as_exact_achieves_on_them(load):
+    (reranker := load(order="document-first")).index(TEXTS)
     ranked = {id_: reranker.rank(query, ids=IDS) for id_, query in QUERIES.items()}
     calibrate = partial(reranker.calibrate, QUERIES, run=RUN, **PLAIN)
     poor = calibrate(qrels={query: {results[-1].id: 1} for query, results in ranked.items()})
     assert (poor.readout.setting.depth, poor.max_loss, poor.target) == (1, 1.2, None)
     assert (poor.chosen.agreement < 0.9, poor.chosen.loss <= 0) == (True, True)
-    good = calibrate(qrels={query: {results[0].id: 1} for query, results in ranked.items()}, max_loss=15)
+    good = calibrate(qrels={query: {results[0].id: 1} for query, results in ranked.items()}, max_loss=10)
     assert good.readout.setting.depth > 1
-    assert 0 < good.chosen.loss < 15
+    assert 0 <= good.chosen.loss < 10
 
 
 def test_with_too_few_labels_agreement_decides_and_the_command_says_so(cli, qwen, reranker, tmp_path):

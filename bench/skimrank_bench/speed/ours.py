@@ -119,7 +119,7 @@ def _time_rank(job: Job, row: Row, ours: Ours, reranker: Reranker) -> None:
         if ours.prefixes == "cold":
             drop_prefixes(reranker)
         if row.tier == "disk":
-            _drop_page_cache(Path(str(reranker.engine.settings.store)))
+            drop_page_cache(Path(str(reranker.engine.settings.store)))
         results, seconds = clocked(partial(job.rank, reranker, request, ours.mode))
         latencies.append(seconds)
         logits.append(part_logits(results))
@@ -139,7 +139,7 @@ def stray_reads(reranker: Reranker, tier: str, builds: bool = False) -> str | No
     return f"{elsewhere / reads:.0%} of the reads did not come from this tier" if elsewhere else None
 
 
-def _drop_page_cache(folder: Path) -> None:
+def drop_page_cache(folder: Path) -> None:
     """Otherwise the disk tier would be timed from the kernel's copy in memory. SQLite's files are left alone, since
     closing one would release this process's locks on it."""
     if hasattr(os, "posix_fadvise"):
