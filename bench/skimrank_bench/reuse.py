@@ -14,10 +14,8 @@ from typing import Any
 import typer
 
 from skimrank import Reranker
-from skimrank.server.app import create_app
-from skimrank.server.running import in_background
 
-from .interfaces import post, run_command
+from .interfaces import run_command, served
 from .random_model import random_text
 from .speed.plan import SMALL_MODEL
 from .speed.timing import clocked
@@ -43,8 +41,8 @@ def _time_case(model: str, store: Path, words: int, count: int) -> Iterator[tupl
         return reranker
 
     def over_http(reranker: Reranker) -> float:
-        with in_background(create_app(reranker)) as url:
-            return seconds(lambda **request: post(url, request))
+        with served(reranker) as client:
+            return seconds(client.rank)
 
     def command(*flags: str, query: str, ids: list[str]) -> None:
         chosen = (f"--id={id_}" for id_ in ids)

@@ -26,7 +26,7 @@ _LISTS = 8  # each has another page of every file
 _ROUNDS = 3
 
 
-def _pdf(texts: Sequence[str]) -> bytes:
+def pdf_of(texts: Sequence[str]) -> bytes:
     """With no table of offsets, which PDFium rebuilds. Its own writer takes seconds for a long file."""
     kids = " ".join(f"{3 + 2 * leaf} 0 R" for leaf in range(len(texts)))
     font = "/Resources <</Font <</F <</Type /Font /Subtype /Type1 /BaseFont /Helvetica>>>>>>"
@@ -49,9 +49,9 @@ def _fill(load: Callable[..., Reranker], lists: list[list[tuple[int, int]]], pag
         stored = set(reranker.ids())
         for file, _ in lists[0]:
             if str(file) not in stored:
-                reranker.index({str(file): _pdf([_text(file, page) for page in range(1, pages + 1)])})
+                reranker.index({str(file): pdf_of([_text(file, page) for page in range(1, pages + 1)])})
         wanted = {f"{file}-{page}": _text(file, page) for own in lists for file, page in own}
-        reranker.index({id_: _pdf([text]) for id_, text in wanted.items() if id_ not in stored})
+        reranker.index({id_: pdf_of([text]) for id_, text in wanted.items() if id_ not in stored})
 
 
 def _timings(
