@@ -106,6 +106,16 @@ def test_rows_that_a_table_has_lost(prune):
     assert prune("t.jsonl") == {f"t.jsonl{number}" for number in range(1, 1200, 2)}
 
 
+def test_a_workbooks_rows_stay_when_its_folder_reads_it_as_a_document(reranker, prune):
+    workbook = pytest.importorskip("openpyxl").Workbook()
+    workbook.active.append(["id", "text"])
+    workbook.active.append(["r1", "owl"])
+    workbook.save("docs/rows.xlsx")
+    reranker.index(DocumentFiles("docs/rows.xlsx"))
+    assert prune("docs") == set()
+    assert {"r1", "rows.xlsx"} <= set(reranker.ids())
+
+
 def test_documents_that_are_not_files_cannot_be_pruned(reranker):
     with pytest.raises(SkimrankError, match="prune needs DocumentFiles"):
         reranker.index({"a": "text"}, prune=True)

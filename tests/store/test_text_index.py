@@ -2,6 +2,8 @@
 
 import json
 import sqlite3
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from operator import itemgetter
 
@@ -17,7 +19,7 @@ from skimrank_engine.datasets.trec import read_qrels
 from skimrank_engine.documents.page_text import page_texts, text_of_page
 from skimrank_engine.documents.source import read_source
 from skimrank_engine.store import postings
-from skimrank_engine.store.formats import FORMAT
+from skimrank_engine.store.formats import FORMAT, STEPS
 from skimrank_engine.store.store import Addition, Store
 from skimrank_engine.store.terms import count_terms, source_terms
 
@@ -142,6 +144,17 @@ def test_deleted_words_leave_the_file(tmp_path, change):
     assert len(store.text.search("owl", 999)) == 300 + (change == "replace")
 
 
+@pytest.mark.slow
+def test_a_full_disk_lets_go_of_a_documents_words_too(visit, tmp_path):
+    """Its postings lie on more of the file's pages than the log has room for."""
+    words = [f"w{number}" for number in range(120_000)]
+    store = add(Store(tmp_path / "store"), {"big": " ".join(words), "small": "w1 owl"})
+    store.catalogue.close()
+    (disk := tmp_path / "disk").mkdir()
+    printed = visit("search_after_a_full_disk", store.folder, disk, mount=f"mount -t tmpfs -o size=12m none {disk}")
+    assert json.loads(printed) == [["small"], 2]
+
+
 def test_a_damaged_source_counts_as_textless_until_it_is_mended(tmp_path):
     store = Store(tmp_path)
     store.add([Addition("a", source("owl"), None)], "", [], replace=False)
@@ -192,6 +205,27 @@ def test_a_read_only_view_follows_a_deletion(released, visit, tmp_path):
     printed = visit("follow_search", store, view, "ferry", ids[0], mount=f"mount --bind -o ro {store} {view}")
     before, after = json.loads(printed)
     assert (before, set(after)) == (ids, set(ids) - {ids[0]})
+
+
+@pytest.mark.slow
+def test_a_large_store_of_format_2(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "catalogue.sqlite")) as database, database:
+        for step in STEPS[:2]:
+            step(database, None)
+        database.execute("PRAGMA user_version = 2")
+        for number in range(20_000):
+            own = source(f"the ferry w{number} leaves at {number % 24}")
+            database.execute("INSERT INTO documents VALUES (?, ?)", (str(number), own.key))
+            database.execute("INSERT INTO items VALUES (?, 0, 'text', ?)", (own.key, zlib.compress(own.items[0].data)))
+    with closing(sqlite3.connect(tmp_path / "catalogue.sqlite")) as database:
+        database.execute("PRAGMA journal_mode = WAL")
+    stores = [Store(tmp_path) for _ in range(3)]
+    with ThreadPoolExecutor() as pool:
+        deleting = pool.submit(stores[0].delete, ["7"])
+        answered = list(pool.map(lambda store: found(store, "ferry w19999")[0], stores))
+    deleting.result()
+    assert answered == [("19999", None, None)] * 3
+    assert stores[0].catalogue.query("SELECT COUNT(*) FROM pages") == [(19_999,)]
 
 
 @pytest.mark.slow

@@ -113,6 +113,17 @@ def search(query, *stores):
         print(json.dumps([*found, store.catalogue.format]))
 
 
+def search_after_a_full_disk(original, disk):
+    """Prints what is found after a deletion there, and how many terms the index has once there is room again."""
+    store = Store(shutil.copytree(original, Path(disk, "store")))
+    fill(disk)
+    store.delete(["big"])
+    found = [hit.id for hit in store.text.search("w1 w2", 1)]
+    Path(disk, "filler").unlink()
+    store.delete([])
+    print(json.dumps([found, *store.catalogue.query("SELECT COUNT(*) FROM postings")[0]]))
+
+
 def follow_search(writable, read_only, query, id_):
     """Prints the ids that a read-only view finds before and after another process deletes one."""
     text = Store(read_only).text

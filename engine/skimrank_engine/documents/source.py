@@ -131,7 +131,7 @@ def _read_file(path: Path, encoding: str, limits: Limits) -> str | bytes:
         if conversion.is_office(start):
             return file.read()
         if suffix in conversion.OFFICE_SUFFIXES:
-            raise SkimrankError(f"not a {suffix} file inside; give it the suffix of what it is")
+            raise SkimrankError(f"not a {suffix} file inside; give it its own suffix" if start else "it is empty")
         if suffix in conversion.HTML_SUFFIXES:
             encoding = declared_encoding(start) or encoding
         with decoding(file, encoding) as stream:

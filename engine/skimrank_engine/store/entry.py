@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from io import BytesIO
 from typing import Literal, TypeAlias
 
@@ -91,6 +92,7 @@ class Entry:
         return cls(key, source, named["values"], named.get("scales"), detail)
 
 
+@lru_cache(1024)  # documents come in few lengths
 def _described(header: bytes, data_size: int) -> list[tuple[str, torch.dtype, Sequence[int]]]:
     """In the file's order. The header is not yet checked against its checksum, so it must not size an allocation."""
     try:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
 from sqlite3 import Connection
@@ -73,6 +74,7 @@ def entry_path(store: Path, source: str, key: str) -> Path:
     return source_folder(store, source) / f"{key}.safetensors"
 
 
+@lru_cache(4096)  # making a path costs more than reading a small entry
 def pack_path(store: Path, pack: int) -> Path:
     return store.joinpath(PACKS, str(pack // 1000), f"{pack}.pack")
 

@@ -34,7 +34,8 @@ class TextIndex:
     def search(self, query: str, count: int) -> list[PageHit]:
         """The best pages by BM25, of those that share a term with the query."""
         database = self._current()
-        scores = best_pages(database, count_terms(query), count)
+        ((deleted,),) = database.query("SELECT COUNT(*) FROM unswept CROSS JOIN pages USING (source)")
+        scores = best_pages(database, count_terms(query), count + deleted)
         sql = "SELECT number, id, item, page FROM pages CROSS JOIN documents USING (source) WHERE number IN"
         rows = sorted(database.lookup(sql, list(scores)), key=lambda row: (-scores[row[0]], *row[:2]))
         return [PageHit(id_, item, page, scores[number]) for number, id_, item, page in rows[:count]]

@@ -54,7 +54,7 @@ def _lines(sheet: Any) -> Iterator[str]:
 
 def _shown(cell: Any) -> str:
     if cell.data_type != "n" or cell.value is None:
-        return cell_text(cell)
+        return cell_text(cell).strip()
     if cell.number_format.endswith("%"):
         return f"{100 * cell.value:.12g}%"
     return cell_text(cell) if float(cell.value).is_integer() else f"{cell.value:.15g}"  # as many digits as Excel shows

@@ -108,6 +108,9 @@ class Claims:
     def has_origin(self, origin: Origin) -> bool:
         return self._has("path = ? AND row = ?", *origin)
 
+    def has_rows_of(self, table: bytes) -> bool:
+        return self._has("path = ? AND row > ''", table)
+
     def has_path(self, first: bytes, end: bytes) -> bool:
         return self._has("path >= ? AND path < ?", first, end)
 

@@ -1,5 +1,6 @@
 """Encoding documents and committing them, a group at a time."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +20,12 @@ from .arrivals import Arrival, arrivals, groups
 from .surveying import Incoming
 from .unchanged import Derived, carry_over, of_sheet, of_window, pixel_digests
 
+_log = logging.getLogger("skimrank")
+
+_ONLY_SOURCES = (
+    "%s keeps no visual tokens and has no readout with prefixes, so it stores only the sources, and queries will "
+    "encode them; run `skimrank calibrate`, then index again"
+)
 # With fewer, starting worker processes costs more than they save.
 _BULK_DOCUMENTS = 128
 
@@ -51,6 +58,8 @@ class Indexer:
     def estimate(self, count: int, sample: Sequence[tuple[str, Document]]) -> Estimate:
         """From what `survey` found. Refuses what the disk cannot hold."""
         self._pipeline.weights.check()
+        if not self._keeps_visual_tokens and not self._prefix_routes:
+            _log.warning(_ONLY_SOURCES, self._store.catalogue.name)
         candidates = _candidates(arrivals(self._pipeline.corpus, sample, bulk=False))
         known = self._store.catalogue.referenced([candidate.outline.source for candidate in candidates])
         sources = sheets = prefixes = 0
@@ -168,8 +177,14 @@ class Indexer:
     def _carry_over(self, candidates: list[Candidate]) -> None:
         stored = self._store.catalogue.sources_of([candidate.id for candidate in candidates if candidate.id])
         for candidate in candidates:
-            if stored.get(candidate.id or "") not in (None, candidate.outline.source):
+            is_changed = stored.get(candidate.id or "") not in (None, candidate.outline.source)
+            if is_changed and not self._is_passage(candidate):
                 carry_over(self._pipeline, candidate, self._derived)
+
+    def _is_passage(self, candidate: Candidate) -> bool:
+        """Text in one piece. If it has changed, it has nothing to keep."""
+        is_text = all(item.kind == "text" for item in self._pipeline.corpus.source_of(candidate).items)
+        return is_text and candidate.outline.pages <= 1 and len(_windows(self._sheet_route, [candidate])) == 1
 
     def _derived(self, candidate: Candidate) -> list[Derived]:
         derived = [of_sheet(key, item.sheet) for key, item in self._sheets([candidate]).items()]

@@ -42,8 +42,9 @@ class Pruning:
         """A file that is only skipped or unreadable has not. A row has, if its table was read without it."""
         if self._claims.has_origin(origin):
             return False
-        was_read = self._claims.has_path(origin.path, origin.path + b"\0")
-        return _is_gone(origin.path) or os.path.isdir(origin.path) or (was_read and bool(origin.row))  # noqa: PTH112
+        if origin.row and self._claims.has_rows_of(origin.path):
+            return True
+        return _is_gone(origin.path) or os.path.isdir(origin.path)  # noqa: PTH112 - Path takes no bytes
 
 
 def _is_gone(path: bytes, follow: bool = False) -> bool:
