@@ -47,8 +47,8 @@ class Runner:
         self._head_states: WeakKeyDictionary[Segment, Tensor] = WeakKeyDictionary()
         self._graphs = graphs_for(model, self._run) if captures and exit_.prefixes else None
         self._under_band = exit_.stand_in and UnderBand(model, tiers, exit_.stand_in, self._head_states, captures)
-        coder = exit_.codec and Coder(exit_.codec, model.placement, model.decoder.turns)
-        self._decoded = coder and Decoded(coder, tiers, model.placement)
+        coder = Coder(exit_.codec, model.placement, model.decoder.turns) if exit_.codec else None
+        self._decoded = Decoded(coder, tiers, model.placement) if coder else None
         self.stage = Stage(exit_.mode, budget, self._launch)
 
     def pack(self, pairs: Sequence[Pair]) -> Packed:

@@ -36,7 +36,7 @@ def tags_of(head: Segment, window: Segment, lead: Segment, image_token: int) -> 
     kinds[1:][visual[:-1]] = _CLOSES_IMAGE
     rows, columns = window.cells % _CELL_SIDE
     kinds[visual] = _FIRST_CELL + rows * _CELL_SIDE + columns
-    tags = np.concatenate([kinds, np.minimum(_FIRST_LEAD + np.arange(len(lead)), kind_count(lead) - 1)])
+    tags: Ints = np.concatenate([kinds, np.minimum(_FIRST_LEAD + np.arange(len(lead)), kind_count(lead) - 1)])
     for axis in head.span + np.hstack([window.positions, window.span + lead.positions]):
         tags = tags << _POSITION_BITS | axis
     return tags

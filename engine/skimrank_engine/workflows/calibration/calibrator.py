@@ -148,7 +148,7 @@ class Calibrator:
             len(samples),
             documents_held_out=design.holds_out_documents,
             max_bytes=search.max_bytes,
-            teacher=self._teacher and self._teacher.name,
+            teacher=self._teacher.name if self._teacher else None,
         )
 
         def searched(judge: Judge) -> list[FastSetting]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,11 +29,11 @@ class Cost(NamedTuple):
 
 
 class _Lengths(NamedTuple):
-    """Each is [rows]."""
+    """Each is an array [rows], which a shape's formulas take as they do a number."""
 
-    head: np.ndarray
-    lead: np.ndarray
-    tail: np.ndarray  # without the lead
+    head: Any
+    lead: Any
+    tail: Any  # without the lead
 
 
 class Costs:

@@ -65,7 +65,7 @@ class Labels:
             order = np.argsort(-self._samples[index].best_parts(logits[index]), kind="stable")
             discounts = 1 / np.log2(2 + np.arange(min(len(order), _CUT)))
             values.append(relevance[order][:_CUT] @ discounts / (np.sort(relevance)[::-1][:_CUT] @ discounts))
-        return 100 * np.array(values)
+        return np.array(values, np.float64) * 100.0
 
 
 class ByLabels:

@@ -86,4 +86,4 @@ class Wholes:
         parts = forming(self.layers(wholes, setting.first, setting.depth), kept).parts
         if forming.coder:
             parts = [forming.coder.decode(parts[0])]
-        return [Entry("", "", *tensors, priority="passing") for tensors in zip(*parts, strict=True)]
+        return [Entry("", "", *tensors) for tensors in zip(*parts, strict=True)]
