@@ -4,6 +4,7 @@ import json
 import logging
 import signal
 import sys
+from dataclasses import replace
 from importlib.metadata import version
 
 import pytest
@@ -58,6 +59,14 @@ def test_the_models_are_listed_under_the_name_that_replies_give(serve, reranker)
     client = serve(reranker, name="mine")
     listed = client.get("/v1/models").json()
     assert (listed["object"], [(row["id"], row["object"]) for row in listed["data"]]) == ("list", [("mine", "model")])
+
+
+def test_info_reports_the_commits(serve, load, client):
+    assert client.get("/info").json()["model_sha"] is None
+    reranker = load()
+    reranker.engine.facts = replace(reranker.engine.facts, commit="a" * 40, adapter_commit="b" * 40)
+    info = serve(reranker).get("/info").json()
+    assert (info["model_sha"], info["adapter_sha"]) == ("a" * 40, "b" * 40)
 
 
 def test_the_version_is_printed_and_is_no_variable(cli, monkeypatch):

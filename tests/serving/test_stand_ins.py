@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from files import encoded, noise
-from skimrank import SkimrankError
+import tiny
+from files import encoded, noise, pdf
+from skimrank import Client, SkimrankError
 from skimrank.integrations.cross_encoder import CrossEncoder
 from wire import base64_of
 
@@ -95,3 +96,51 @@ def test_mteb_gets_the_prompt_that_its_own_wrapper_gives(reranker, prompt):
     assert score(instruction="Mine.") == wanted(instruction="Mine.")
     assert score(use_instructions=False) == wanted()
     assert score(mode="fast") == wanted(mode="fast")
+
+
+def test_an_image_is_a_query_through_every_door(client, reranker, texts):
+    from skimrank.integrations.mteb import MtebReranker
+
+    image = noise(64, 64)
+    data = base64_of(encoded(image))
+    for text in ("", "in blue"):
+        logits = reranker.score([image, text], texts[:2])
+        want = pytest.approx(torch.tensor(logits).sigmoid().tolist(), abs=1e-5)
+        part = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
+        for query in ({"image": data, "text": text or None}, {"content": [part, {"type": "text", "text": text}]}):
+            rows = client.post("/v1/rerank", json={"query": query, "documents": texts[:2]}).json()["results"]
+            assert [row["relevance_score"] for row in sorted(rows, key=lambda row: row["index"])] == want
+            rows = client.post("/score", json={"queries": query, "documents": texts[:2]}).json()["data"]
+            assert [row["score"] for row in rows] == want
+        with Client(str(client.base_url)) as remote:
+            assert remote.score([image, text], texts[:2]) == pytest.approx(logits, abs=1e-4)
+        pairs = [({"image": image, "text": text}, document) for document in texts[:2]]
+        assert CrossEncoder(reranker).predict(pairs).tolist() == want
+        queries = [{"image": [image, image.copy()], "text": [text, text]}]
+        assert MtebReranker(reranker).predict(queries, [{"text": texts[:2]}]).tolist() == want
+    assert logits.tolist() != reranker.score("in blue", texts[:2]).tolist()
+
+
+def test_an_image_querys_text_is_cut_and_its_pair_is_measured(client):
+    query = {"image": base64_of(encoded(noise(64, 64))), "text": " bal" * 50}
+    body = {"query": query, "documents": [" den" * 500], "max_tokens_per_query": 4, "truncate_prompt_tokens": 200}
+    reply = client.post("/rerank", json=body).json()
+    assert (reply["usage"]["total_tokens"], len(reply["meta"]["warnings"])) == (200, 2)
+
+
+def test_a_text_only_model_is_served(serve, load, tmp_path):
+    from skimrank.integrations.mteb import MtebReranker
+
+    reranker = load(tiny.save_model(tmp_path, tiny.text_config("qwen3")))
+    client = serve(reranker)
+    client.put("/v1/documents/deck", content=pdf(["owls hunt", "ferry fare"])).raise_for_status()
+    (row,) = client.post("/v2/rerank", json={"query": QUERY, "ids": [{"id": "deck", "page": 2}]}).json()["results"]
+    assert row["logit"] == pytest.approx(reranker.score(QUERY, ["ferry fare"])[0], abs=1e-4)
+    assert client.post("/v1/search", json={"query": QUERY}).json()["results"][0]["page"] == 2
+    assert client.get("/v1/pages/deck?page=2&format=png").status_code == 200
+    image = {"image": base64_of(encoded(noise(64, 64)))}
+    for body in ({"query": QUERY, "documents": [image]}, {"query": image, "documents": ["bal"]}):
+        reply = client.post("/v1/rerank", json=body)
+        assert (reply.status_code, "text" in reply.json()["message"]) == (400, True)
+    assert all(client.get(path).status_code == 200 for path in ("/info", "/metrics", "/v1/models"))
+    assert MtebReranker(reranker).mteb_model_meta.modalities == ["text"]

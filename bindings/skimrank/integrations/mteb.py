@@ -44,7 +44,7 @@ class MtebReranker:
                 # MTEB caches results by name and revision, so whatever changes a score must change this.
                 "revision": digest(fingerprint, "with tasks' prompts") if self._uses_prompts else fingerprint,
                 "model_type": ["cross-encoder"],
-                "modalities": ["text", "image"],
+                "modalities": ["text", "image"] if engine.facts.reads_images else ["text"],
                 "max_tokens": engine.facts.pair_tokens,
                 "use_instructions": self._uses_prompts,
             }

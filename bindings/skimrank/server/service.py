@@ -96,7 +96,7 @@ class Service:
         return {
             "model_id": self.name,
             "served_model_name": self.name,
-            "model_sha": None,
+            "model_sha": engine.facts.commit,
             "model_dtype": engine.facts.dtype,
             "model_type": {"reranker": {"id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}}},
             "max_concurrent_requests": self.reranker.pending.limit,
@@ -107,6 +107,8 @@ class Service:
             "auto_truncate": True,
             "tokenization_workers": self.reranker.pending.limit,
             "version": version("skimrank"),
+            "adapter_sha": engine.facts.adapter_commit,
+            "reads_images": engine.facts.reads_images,
             "mode": options.mode,
             "backend": engine.settings.backend,
             "shards": engine.facts.shards,
