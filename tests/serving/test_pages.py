@@ -135,3 +135,22 @@ def test_the_disk_has_gauges(serve, load, tmp_path, metric):
     assert metric(client, "disk_bytes", kind="catalogue") > len(PICTURE)
     assert metric(client, "disk_free_bytes") > 0
     assert metric(client, "disk_quota_bytes") == 10**9
+
+
+def test_slides_and_web_pages_are_put_as_they_are(serve):
+    from pptx import Presentation
+
+    slides = Presentation()
+    for title in ("owls hunt", "ferry fare"):
+        slides.slides.add_slide(slides.slide_layouts[0]).shapes.title.text = title
+    slides.save(file := io.BytesIO())
+    client = serve()
+    client.put("/v1/documents/slides", content=file.getvalue()).raise_for_status()
+    client.put("/v1/documents/again", json=client.get("/v1/documents/slides").json()).raise_for_status()
+    assert client.get("/v1/pages/again?page=2&format=text").text == "ferry fare"
+    part = {"type": "file", "file": {"file_data": base64_of(file.getvalue())}}
+    inline = logits(rerank(client, documents=[{"content": [part], "page": 2}]))
+    assert inline == pytest.approx(logits(rerank(client, ids=["slides#page=2"])), abs=1e-4)
+    web_page = '<meta charset="windows-1252"><style>p {color: red}</style><p>café'.encode("cp1252")
+    client.put("/v1/documents/site", content=web_page, headers={"Content-Type": "text/html"}).raise_for_status()
+    assert client.get("/v1/pages/site?format=text").text == "café"

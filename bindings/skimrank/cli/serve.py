@@ -22,6 +22,7 @@ from .output import note
 _log = logging.getLogger("skimrank")
 
 _DEFAULT = ServerOptions()
+_BYTES_PER_TAG = 700  # of memory, while a Word file is converted
 
 
 def _size(size: str | int) -> int:
@@ -75,7 +76,7 @@ def serve(
     ] = _DEFAULT.max_page_size,
     max_image_pixels: Annotated[int, typer.Option(min=1, help="Of an image as it is sent.")] = 64_000_000,
     max_decoding_bytes: Annotated[
-        int, typer.Option(parser=_size, metavar="SIZE", help="The memory that decoding one image may take.")
+        int, typer.Option(parser=_size, metavar="SIZE", help="The memory that decoding one file may take.")
     ] = 400_000_000,
     body_seconds: Annotated[
         float, typer.Option(help="How long a request's body may pause, and its headers may take.")
@@ -128,6 +129,7 @@ def serve(
                 pages=max(max_pages, Limits.pages),  # a request may ask for a few pages of a longer file
                 pixels=max_image_pixels,
                 decoding_bytes=max_decoding_bytes,
+                tags=max_decoding_bytes // _BYTES_PER_TAG,
             )
             reranker = loaded.enter_context(load(replace(settings, progress=False), limits=limits))
             _exit_on_sigterm()  # a local Ray has put its own handler there, which would stop it under the replicas

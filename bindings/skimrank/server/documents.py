@@ -115,8 +115,9 @@ def content_parts(source: Source) -> list[dict[str, object]]:
     for item in source.items:
         if item.kind == "text":
             parts.append({"type": "text", "text": item.text})
-        elif item.kind == "pdf":
-            parts.append({"type": "file", "file": {"file_data": data_url("application/pdf", item.data)}})
+        elif item.kind != "image":
+            media = "application/pdf" if item.kind == "pdf" else None
+            parts.append({"type": "file", "file": {"file_data": data_url(media, item.data)}})
         else:
             url = data_url(Image.MIME.get(open_image(item.data).format or ""), item.data)
             parts.append({"type": "image_url", "image_url": {"url": url}})

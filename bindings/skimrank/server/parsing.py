@@ -9,12 +9,14 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from skimrank_engine.api.files import Limits, declared_encoding, markup_text
 from skimrank_engine.api.values import TooLargeError, decoded
 from skimrank_engine.errors import SkimrankError, blame
 
 from .options import ServerOptions
 from .requests import COUNTED
 
+_MARKUP = {"text/html": ".html", "application/xhtml+xml": ".html", "text/x-rst": ".rst"}
 _MARKS = codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 # One of these comes before each key and each value, and the quotation marks tell which of them are only text.
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[{,:'))
@@ -22,10 +24,20 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[{,:'))
 _SURROGATE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u([dD][89a-fA-F][0-9a-fA-F]{2}))")
 
 
-def text_of(body: bytes, content_type: str, name: str) -> str:
+def uploaded(body: bytes, content_type: str, name: str, limits: Limits) -> str | bytes:
+    """Text or a web page is known by its content type, and any other file by its content."""
     header = Message()
     header["content-type"] = content_type
-    charset = header.get_content_charset() or "utf-8"
+    media = content_type.partition(";")[0].strip().lower()
+    charset = header.get_content_charset()
+    if suffix := _MARKUP.get(media):
+        text = _text(body, charset or declared_encoding(body) or "utf-8", name)
+        with blame(name, SkimrankError):
+            return markup_text(text, suffix, limits)
+    return _text(body, charset or "utf-8", name) if media.startswith("text/") else body
+
+
+def _text(body: bytes, charset: str, name: str) -> str:
     try:
         return decoded(body, charset)
     except LookupError:

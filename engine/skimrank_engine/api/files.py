@@ -4,6 +4,8 @@ from ..base.streams import progress_bar
 from ..datasets.corpora import DocumentFiles, Located
 from ..datasets.queries import read_queries
 from ..datasets.trec import Run, read_qrels, read_run
+from ..documents.converters.conversion import markup_text
+from ..documents.converters.markup import declared_encoding
 from ..documents.images import open_image
 from ..documents.picks import Inline, read_named
 from ..documents.source import Document, Element, Limits, Source
@@ -23,6 +25,8 @@ __all__ = [
     "Run",
     "Source",
     "back_up",
+    "declared_encoding",
+    "markup_text",
     "open_image",
     "progress_bar",
     "read_named",

@@ -7,9 +7,8 @@ from fastapi import APIRouter, Body, Query, Request, Response
 from ...places import locate
 from ..candidates import GivenId, from_id
 from ..documents import Given, to_document
-from ..guard import media_type
 from ..pages import PageReply, PageRequest
-from ..parsing import text_of
+from ..parsing import uploaded
 from ..replies import Listing, PutReply, StoredDocument
 from ..requests import DeleteRequest, LocateRequest, PutRequest
 from ..routing import MANY_DOCUMENTS, JsonRoute, answer, service_of
@@ -41,16 +40,14 @@ async def put_documents(request: Request, body: PutRequest) -> Response:
 
 @router.put(_DOCUMENT, response_model=dict[str, str])
 async def put_document(request: Request, id: str, body: Annotated[Given | bytes, Body()]) -> Response:
-    """Stores one document, replacing any with this id. The body is JSON, or text, or a PDF or an image as it is."""
+    """Stores one document, replacing any with this id. The body is JSON, or a file as it is."""
 
     def work() -> object:
-        if not isinstance(body, bytes):
-            document = to_document(body, repr(id))
-        elif media_type(request.headers).startswith("text/"):
-            document = text_of(body, request.headers["content-type"], repr(id))
+        service = service_of(request)
+        if isinstance(body, bytes):
+            service.put({id: uploaded(body, request.headers.get("content-type", ""), repr(id), service.engine.limits)})
         else:
-            document = body
-        service_of(request).put({id: document})
+            service.put({id: to_document(body, repr(id))})
         return {"id": id}
 
     return await answer(request, work)
