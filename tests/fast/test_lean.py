@@ -156,6 +156,7 @@ def test_a_new_codec_never_reads_the_codes_of_the_last(load, tmp_path):
     reranker.index(DOCUMENTS)
     (file := tmp_path / "readout").write_bytes(with_lean_readout(reranker, DOCUMENTS).to_bytes())
     elsewhere = load(store=tmp_path / "other", readout=file, **SMALL)
+    elsewhere.warm_up("fast")
     elsewhere.index(DOCUMENTS)
     want = elsewhere.score(QUERY, ids=IDS, mode="fast")
     np.testing.assert_allclose(reranker.score(QUERY, ids=IDS, mode="fast"), want, atol=5e-3)

@@ -1,6 +1,7 @@
 """Each window's keys and values: from a tier, or computed from its visual tokens."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple, cast
@@ -17,7 +18,7 @@ from ..models.model import Model
 from ..models.prompts import Prompt
 from ..models.segment import Segment
 from ..pairs.corpus import Owners
-from ..pairs.windows import Window
+from ..pairs.windows import NO_DOCUMENT, Window
 from ..runtime.codec import coded_token_bytes
 from ..runtime.interface import Pair, fillers
 from ..runtime.packing import pack, run_head
@@ -118,7 +119,9 @@ class Prefixes:
     def warm_up(self) -> None:
         self._recipe  # noqa: B018 - hashes the weights
         for pair in fillers(self._model, self.shape.head):
-            self._launch(True, [_Item(pair, np.arange(len(pair.prompt.tail)))])()
+            text = pair.prompt.tail
+            window = replace(NO_DOCUMENT, ids=text.ids, positions=text.positions, span=text.span)
+            self._launch(True, [_Item(Pair(self._prompt, window), np.arange(len(window) + len(self.shape.lead)))])()
 
     @cached_property
     def _recipe(self) -> str:
