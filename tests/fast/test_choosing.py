@@ -46,7 +46,7 @@ def searched(holds, **wishes):
             own = FastSetting(**vars(setting) | {"depth": depth})
             fits[own] = SimpleNamespace(agreement=float(holds(own)))
 
-    ground = Ground(30, 384, True, lambda _: 2048, True, cost, measure, fits)
+    ground = Ground("query-first", 30, 384, True, lambda _: 2048, True, cost, measure, fits)
     stages = Stages(ground, Search(**wishes), ByAgreement(0.9))
     stages.run()
     return next(iter(stages.adequate()), None), sum(spent)

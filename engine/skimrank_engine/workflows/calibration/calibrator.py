@@ -209,6 +209,7 @@ class Calibrator:
         # On a GPU, int8 is not known to be faster, so it has to be asked for.
         is_plain_cpu = not model.placement.on_gpu and model.numerics.products == "plain"
         return Ground(
+            model.profile.order,
             self._shape.layers,
             self._shape.prefix_channels(1),
             any(window.sheets for sample in samples for window in sample.windows),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ...scoring.readout import FastSetting
-from ...settings import Tail
+from ...settings import Order, Tail
 from .costs import Cost
 from .fitting import Fit
 from .judges import Judge
@@ -26,6 +26,7 @@ _MOST_IN_INT8 = 2
 class Ground:
     """What the search runs on."""
 
+    order: Order  # the model's own
     layers: int
     layer_channels: int  # a token's keys and values
     has_visual_tokens: bool
@@ -67,7 +68,9 @@ class Stages:
         if plain.uses_prefix and search.has_bar:
             self._compress()
             self._round_products()
-        if not search.order and not search.needs_prefix:
+        # A model that was trained document first reads poorly the other way, so for it that is the last resort.
+        may_swap = self._ground.order == "query-first" or not self.adequate()
+        if may_swap and not search.order and not search.needs_prefix:
             other = replace(plain, order="query-first")
             for keep in self._fractions():
                 self._sweep_cheaper(replace(other, keep=keep))
