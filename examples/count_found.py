@@ -1,4 +1,7 @@
-"""How many of a table's questions find their page: python examples/count_found.py FOLDER examples/questions.tsv"""
+"""How many of a table's questions find their page: python examples/count_found.py FOLDER examples/questions.tsv
+
+The questions there are model-labelled, and are about five public PDFs that docs/benchmarks.md names.
+"""
 
 import csv
 import sys
@@ -10,11 +13,12 @@ folder, table = sys.argv[1:]
 questions = list(csv.DictReader(Path(table).read_text().splitlines(), delimiter="\t"))
 with Reranker("HuggingFaceTB/SmolVLM-256M-Instruct", store="store") as reranker:
     reranker.index(DocumentFiles([folder]))
-    ranks = []
-    for row in questions:
-        right = {(row["file"], int(page)) for page in row["pages"].split()}
-        results = reranker.search(row["question"], candidates=20)
-        rank = next((number for number, result in enumerate(results, 1) if (result.id, result.page) in right), None)
-        print(f"{rank or '-':>3}  {row['question']}")
-        ranks.append(rank)
-print(f"of {len(ranks)}: {ranks.count(1)} first, {sum(rank in (1, 2, 3) for rank in ranks)} among the best three")
+    for name, options in {"search": {}, "BM25 alone": {"fusion_weight": 0, "textless": 0}}.items():
+        first = among_three = 0
+        for row in questions:
+            right = {(row["file"], int(page)) for page in row["pages"].split()}
+            results = reranker.search(row["question"], candidates=20, top_k=3, **options)
+            hits = [(result.id, result.page) in right for result in results]
+            first += any(hits[:1])
+            among_three += any(hits)
+        print(f"{name}: of {len(questions)}, {first} first and {among_three} among the best three")
