@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 import tiny
 from files import encoded, noise, pdf
 from readouts import with_margin_readout
-from skimrank import Limits, Reranker, SkimrankError, UnknownIdError
+from skimrank import Limits, Reranker, SkimrankError, UnknownIdError, read_run
 from skimrank_bench.random_model import random_text
 from skimrank_engine.base.page_ids import page_id, pick_ids
 from skimrank_engine.engine import RankOptions
 from skimrank_engine.pairs.allowance import Allowance, TooLargeError
+from skimrank_engine.pairs.layout import Layout, Section
+from skimrank_engine.pairs.outline import Outline
 
 QUERY = "ferry fare?"
 DECK = pdf(["owls hunt", "a ferry ticket", "bread and salt", "tide tables"])
@@ -190,3 +192,53 @@ def test_a_text_only_model_scores_a_long_pages_windows_as_in_the_whole_file(load
     assert reranker.page("deck", 3).text == "tide tables"
     (tmp_path / "deck.pdf").write_bytes(DECK)
     assert "it reads only text" in cli("render", tmp_path / "deck.pdf", "--model", model).err
+
+
+def test_calibration_takes_a_run_of_pages(load, tmp_path):
+    reranker = load(**SETTINGS)
+    reranker.index(DOCUMENTS)
+    ids = [*(f"deck#page={page}" for page in (1, 2, 3, 4)), "fax#page=2", "note"]
+    queries = {str(number): random_text(4, random.Random(number)) for number in range(6)}
+    lines = [f"{query} Q0 {id_} 0 {score} tag\n" for query in queries for score, id_ in enumerate(ids)]
+    (run := tmp_path / "run.trec").write_text("".join(lines))
+    qrels = {query: {ids[reranker.score(text, ids=ids).argmax()]: 1} for query, text in queries.items()}
+    readout = reranker.calibrate(queries, run=read_run(run), qrels=qrels, depth=4, keep=1.0).readout
+    assert readout.fusion_weight > 0.5, "each page has its own margin, and the labels follow the model's"
+    assert np.corrcoef(*(reranker.score(queries["0"], ids=ids, mode=mode) for mode in ("fast", "exact")))[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("is_older_store", [False, True])
+def test_a_page_is_unpacked_without_the_rest_of_its_document(load, tmp_path, monkeypatch, is_older_store):
+    first = load(store=tmp_path, **SETTINGS)
+    first.index(DOCUMENTS)
+    ids = [("deck", 3), ("fax", 2), ("deck", 1), ("note", 1)]
+    want = first.score(QUERY, ids=ids)
+    if is_older_store:
+        with first.engine.store.catalogue.transaction() as connection:
+            assert connection.execute("DELETE FROM layouts WHERE recipe LIKE '%/%'").rowcount == 8
+        mixed = load(store=tmp_path, **SETTINGS).score(QUERY, ids=[*ids, "deck", "photo", "fax"])
+        np.testing.assert_allclose(mixed, [*want, *first.score(QUERY, ids=["deck", "photo", "fax"])], atol=1e-4)
+    unpacked = []
+    from_json = Layout.from_json
+    monkeypatch.setattr(Layout, "from_json", lambda data: unpacked.append(from_json(data)) or unpacked[-1])
+    reranker = load(store=tmp_path, **SETTINGS)
+    for _ in range(2):
+        np.testing.assert_array_equal(reranker.score(QUERY, ids=ids), want)
+    assert [len(layout.sections) for layout in unpacked] == [1] * 4
+    reranker.delete(list(DOCUMENTS))
+    assert reranker.engine.store.catalogue.query("SELECT * FROM layouts") == []
+    assert reranker.engine.corpus._outlines._kept.used == 0
+
+
+@given(st.lists(st.integers(1, 400), min_size=2, max_size=4), st.integers(150, 300), st.integers(0, 100))
+def test_a_page_of_text_has_the_same_windows_alone(reranker, lengths, text_room, more_room):
+    sections = [
+        Section([], np.arange(length, dtype=np.int32), np.arange(length + 1, dtype=np.int32), 0, page)
+        for page, length in enumerate(lengths, 1)
+    ]
+    outline = Outline("", Layout(sections, "tokens", (), None), reranker.engine.corpus.windower, 999)
+    for room in (text_room + more_room, text_room):
+        whole = outline.split(room, text_room)
+        alone = [window for page in outline.each_page() for window in page.split(room, text_room)]
+        assert [(window.key, window.place) for window in whole] == [(window.key, window.place) for window in alone]
+        assert max(map(len, whole)) <= room

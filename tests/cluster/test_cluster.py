@@ -20,6 +20,7 @@ import pytest
 ray = pytest.importorskip("ray")
 
 from files import encoded, noise, pdf  # noqa: E402
+from readouts import with_lean_readout  # noqa: E402
 from skimrank import DocumentFiles, IndexingError, Limits, Reranker, SkimrankError, UnknownIdError  # noqa: E402
 from skimrank.cluster import ClusterReranker, ShardDownError  # noqa: E402
 from skimrank.cluster.folder import by_shard  # noqa: E402
@@ -326,6 +327,28 @@ def test_a_large_store_is_calibrated_on_its_largest_shard(cluster, recalibrate, 
     got = recalibrate(QUERIES, **SEARCH).readout
     np.testing.assert_allclose(got.weights, want.weights, atol=1e-3 * want.weights.abs().max())
     assert len(cluster.rank(QUERY, ids=IDS, mode="fast")) == len(IDS)
+
+
+def test_a_lean_readout_works_on_every_shard(cluster, recalibrate, load, tmp_path):
+    readout = with_lean_readout(cluster, DOCUMENTS)
+    assert readout.codec is not None
+    (file := tmp_path / "readout.safetensors").write_bytes(readout.to_bytes())
+    want = load(device="cpu", readout=file).score(QUERY, list(DOCUMENTS.values()), mode="fast")
+    got = cluster.rank(QUERY, ids=IDS, mode="fast")
+    assert {result.mode for result in got} == {"fast"}
+    np.testing.assert_allclose([result.logit for result in got], want[[result.index for result in got]], atol=1e-3)
+
+
+@pytest.mark.parametrize("least_alone", [2, 32])
+def test_a_teachers_scores_calibrate_every_shard(cluster, recalibrate, monkeypatch, least_alone):
+    monkeypatch.setattr("skimrank.cluster.engine._LEAST_TO_CALIBRATE_ALONE", least_alone)
+    ids = [*IDS[:-1], "pages#page=1", "pages#page=2"]
+    scores = {query: dict(zip(ids, 100 + cluster.score(query, ids=ids), strict=True)) for query in QUERIES}
+    recalibrate({query: query for query in QUERIES}, teacher=scores, **SEARCH)
+    own = max(OWNED.values(), key=len) if least_alone == 2 else IDS
+    assert cluster.score(QUERY, ids=own, mode="fast").mean() == pytest.approx(100, rel=0.1)
+    with pytest.raises(SkimrankError, match="allow_cascade"):
+        cluster.rank(QUERY, ids=IDS, mode="cascade")
 
 
 def test_a_second_caller_joins_the_replicas_and_leaves_them_running(cluster, join, store):

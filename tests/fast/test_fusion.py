@@ -3,7 +3,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from skimrank import Result, SkimrankError
+from skimrank import Part, Result, SkimrankError
 from skimrank_engine.scoring import fusion
 from skimrank_engine.scoring.ranking import RankOptions, rank
 
@@ -54,11 +54,15 @@ def test_a_reranker_that_copies_the_third_scores_errors_does_not_silence_the_ret
 
 
 def ranked(exact, fast=None, weight=0.8, **options):
-    def score(indices, mode):
+    def score(units, mode):
         logits = exact if mode == "exact" else fast
-        return [Result(0, None, np.nan, logits[index], False, mode, 0, [], None, (), 0) for index in indices]
+        indices = range(len(exact)) if units is None else [unit.candidate for unit in units]
+        return [
+            Result(index, None, np.nan, logits[index], False, mode, 0, [Part(logits[index], *[None] * 4)], None, (), 0)
+            for index in indices
+        ]
 
-    return rank(score, len(exact), RankOptions(**options), weight)
+    return rank(score, len(exact), RankOptions(**options), weight, None)
 
 
 def order(results):

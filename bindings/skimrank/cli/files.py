@@ -50,7 +50,8 @@ def note_unread(files: "DocumentFiles") -> None:
     """After a pass over them."""
     if files.skipped:
         names = listed([str(path) for path in files.skipped])
-        note(f"skipping what is not text, a PDF or an image, or lies beside a BEIR corpus: {names}")
+        kinds = "files of other kinds (Office, HTML and rst need the `office` extra)"
+        note(f"skipping {kinds}, or that lie beside a BEIR corpus: {names}")
     for table, columns in files.unread_columns.items():
         note(f"{table}: not reading the columns {listed(columns)}; see --text-column and --id-column")
     for workbook, sheets in files.unread_sheets.items():

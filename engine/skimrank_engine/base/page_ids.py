@@ -65,19 +65,21 @@ def pick_ids(
             return ids, [None] * len(ids)  # type: ignore[return-value]
     like_pages = [id_ for id_ in ids if isinstance(id_, str) and split_page(id_)]
     whole = stored(like_pages) if like_pages else ()
-    picks = [_pick_id(id_, whole) for id_ in ids]
-    return [pick.document for pick in picks], [pick.page for pick in picks]
+    pairs = [_id_and_page(id_, whole) for id_ in ids]
+    return [id_ for id_, _ in pairs], [page for _, page in pairs]
 
 
-def _pick_id(given: Any, whole: Container[str]) -> Pick:
+def _id_and_page(given: Any, whole: Container[str]) -> tuple[Any, int | None]:
     if isinstance(given, Pick):
         return given
     if isinstance(given, str) and given not in whole:
         given = split_page(given) or given
-    if _is_pair(given):
-        return Pick(given[0], checked_page(f"id {given[0]!r}", given[1]))
-    return Pick(given, None)
+    if not _is_pair(given):
+        return given, None
+    id_, page = given
+    is_plain = type(page) is int and page > 0
+    return id_, page if is_plain else checked_page(f"id {id_!r}", page)
 
 
 def _is_pair(given: object) -> bool:
-    return isinstance(given, tuple | list) and len(given) == 2
+    return isinstance(given, (tuple, list)) and len(given) == 2

@@ -169,6 +169,8 @@ class Engine(Pipeline):
         basis = self.readouts.fitted_on(instruction)
         if mode != "exact":
             readout = self.readouts.require(instruction)
+            if mode == "cascade":  # a shard is asked for one stage at a time, so nothing else would refuse it
+                readout.check_cascades()
             basis["readout"] = digest(readout.weights.numpy().tobytes(), readout.offset, readout.fusion_weight)
         return basis
 

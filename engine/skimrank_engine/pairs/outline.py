@@ -1,7 +1,9 @@
 """What a query needs to know of a document besides its tensors, kept in memory between queries."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 
 from ..base.page_ids import UNPAGED
 from .allowance import Allowance
@@ -18,22 +20,26 @@ class Outline:
     """A source's layout, with its windows kept because a query's hot path asks for them again and again."""
 
     __slots__ = (
-        "_by_page",
+        "_children",
         "_last",
         "_longest",
         "_pair_tokens",
+        "_sections",
         "_windower",
         "bytes",
         "layout",
         "length",
+        "page",
         "pages",
         "source",
-        "source_pages",
     )
 
-    def __init__(self, source: str, layout: Layout, windower: Windower, pair_tokens: int) -> None:
+    def __init__(
+        self, source: str, layout: Layout, windower: Windower, pair_tokens: int, page: int | None = None
+    ) -> None:
         self.source = source
         self.layout = layout
+        self.page = page  # if it is only that page of a longer document
         self._windower = windower
         self._pair_tokens = pair_tokens
         self.length = windower.lead(layout.sections[0])
@@ -49,9 +55,9 @@ class Outline:
                 unshared_tokens += length
         if self.pages and len(layout.sections) > 1:
             unshared_tokens += min(self.length, pair_tokens)  # of the window that `cut` makes
-        self.source_pages = self.pages  # where it is one page, those of the whole document
-        self._last: tuple[int, bool, list[Window]] = 0, False, []
-        self._by_page: dict[int | None, list[Section] | Outline] = {}
+        self._last: tuple[object, list[Window]] = None, []  # with what decided them
+        self._sections: dict[int | None, list[Section]] = {}  # by page
+        self._children: dict[int | None, Outline] = {}
         # Of memory, with its windows. It grows as pages are asked for.
         self.bytes = _BYTES_PER_OUTLINE + _BYTES_PER_PAGE * max(self.pages, len(layout.sections) - 1)
         self.bytes += _BYTES_PER_TEXT_TOKEN * text_tokens + _BYTES_PER_TOKEN * unshared_tokens
@@ -61,13 +67,24 @@ class Outline:
         if self._is_one_page():
             own = self.layout.sections[0].page
             return self if page == (own or 1) or (page == UNPAGED and own is None) else None
-        return self._child(None if page == UNPAGED else page)
+        number = None if page == UNPAGED else page
+        return self._child(number) if number in self._grouped() else None
 
     def each_page(self) -> list["Outline"]:
         """What is on no page counts as one more."""
         if self._is_one_page():
             return [self]
-        return [child for page in list(self._grouped()) if (child := self._child(page))]
+        return list(map(self._child, self._grouped()))
+
+    def own_pages(self) -> list[int]:
+        """Those that the store keeps a layout of, so that one can be scored without unpacking the others."""
+        return [] if self._is_one_page() else [page for page in self._grouped() if page]
+
+    def layout_rows(self) -> Iterator[tuple[str, int | None, bytes]]:
+        """For the store: the whole layout, and each page's."""
+        yield self.source, None, self.layout.to_json()
+        for page in self.own_pages():
+            yield self.source, page, self._layout_of(page).to_json()
 
     @property
     def last_page(self) -> int:
@@ -80,43 +97,51 @@ class Outline:
     def split(self, room: int, text_room: int | None = None) -> list[Window]:
         """Each section's windows. Text in tokens that does not fit `room` is split to `text_room`."""
         if room >= self._longest:
-            room = self._longest
-        elif text_room and self.layout.text_as == "tokens":
-            room = text_room
-        last_room, was_cut, windows = self._last
-        if last_room != room or was_cut:
-            windows = self._windower.split(self.source, self.layout, room)
-            self._last = room, False, windows
+            fitting = room = self._longest
+        else:
+            # A section that fits is whole, whatever the others' lengths, so that a page is the same when it is alone.
+            lengths = map(self._length_of, self.layout.sections)
+            fitting = max((length for length in lengths if length <= room), default=0)
+            if text_room and self.layout.text_as == "tokens":
+                room = text_room
+        decided_by, windows = self._last
+        if decided_by != (fitting, room):
+            windows = []
+            for fits, sections in groupby(self.layout.sections, lambda section: self._length_of(section) <= fitting):
+                layout = replace(self.layout, sections=list(sections))
+                windows += self._windower.split(self.source, layout, fitting if fits else room)
+            self._last = (fitting, room), windows
         return windows
 
     def cut(self, room: int) -> list[Window]:
         """One window, with as much as fits."""
         room = min(room, self.length)
-        last_room, was_cut, windows = self._last
-        if last_room != room or not was_cut:
+        decided_by, windows = self._last
+        if decided_by != room:
             windows = [self._windower.cut(self.source, self.layout.sections, room)]
-            self._last = room, True, windows
+            self._last = room, windows
         return windows
+
+    def _length_of(self, section: Section) -> int:
+        return self._windower.lead(section) + self._windower.length(section)
 
     def _is_one_page(self) -> bool:
         return len(self.layout.sections) == 1 or len(self._grouped()) == 1
 
-    def _grouped(self) -> "dict[int | None, list[Section] | Outline]":
-        if not self._by_page:
+    def _grouped(self) -> dict[int | None, list[Section]]:
+        if not self._sections:
             sections = defaultdict(list)
             for section in self.layout.sections:
                 sections[section.page].append(section)
-            self._by_page = dict(sections)
-        return self._by_page
+            self._sections = dict(sections)
+        return self._sections
 
-    def _child(self, page: int | None) -> "Outline | None":
-        found = self._grouped().get(page)
-        if not isinstance(found, list):
-            return found
-        child = Outline(self.source, replace(self.layout, sections=found), self._windower, self._pair_tokens)
-        child.source_pages = self.pages
-        # So that its text is split where the whole document's is.
-        child._longest = self._longest
-        self._by_page[page] = child
-        self.bytes += child.bytes
+    def _layout_of(self, page: int | None) -> Layout:
+        return replace(self.layout, sections=self._grouped()[page])
+
+    def _child(self, page: int | None) -> "Outline":
+        if not (child := self._children.get(page)):
+            child = Outline(self.source, self._layout_of(page), self._windower, self._pair_tokens, page)
+            self._children[page] = child
+            self.bytes += child.bytes
         return child

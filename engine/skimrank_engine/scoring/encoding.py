@@ -158,7 +158,8 @@ class Encoder:
     def _source_for(self, items: list[Wanted]) -> Source:
         """A stored document that spans batches is read once for its request."""
         candidate = items[0].candidate
-        if candidate.source or candidate.outline.source_pages <= len(items):
+        outline = candidate.outline
+        if candidate.source or (outline.page is None and outline.pages <= len(items)):
             return self._corpus.source_of(candidate)
 
         def read() -> tuple[Source, Candidate]:

@@ -90,7 +90,7 @@ def rank(score: Score, count: int, options: RankOptions, weight: float, ids: Seq
 
 def _merits(results: list[Result], retriever: Floats | None, weight: float) -> Floats:
     """A page has its candidate's retriever score. A result with none keeps its logit, the scale of fused scores."""
-    merit = np.array([result.logit for result in results])
+    merit = np.array([result.logit for result in results], np.float64)
     if retriever is not None:
         indices = np.array([result.index for result in results])
         retrieved = indices < len(retriever)
@@ -103,8 +103,9 @@ def _cascade(
     results: list[Result], merit: Floats, score: Score, merits: Callable[[list[Result]], Floats], options: RankOptions
 ) -> tuple[list[Result], Floats]:
     units = [unit_of(result.index, result.page, options) for result in results]
-    best = {units[number] for number in np.argsort(-merit, kind="stable")[: options.rescore].tolist()}
-    rest = [number for number, unit in enumerate(units) if unit not in best]
+    order = np.argsort(-merit, kind="stable").tolist()
+    best = {units[number] for number in order[: options.rescore]}
+    rest = [number for number in order if units[number] not in best]
     exact = score(sorted(best), "exact")
     results = exact + [results[number] for number in rest]
     exact_merit = merits(results)[: len(exact)]

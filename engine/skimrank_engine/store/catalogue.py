@@ -5,6 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import TypeAlias
 
 from ..documents.source import Item, Source
 from ..errors import StoreError
@@ -13,6 +14,9 @@ from .formats import FACTS_FORMAT
 from .origins import Held, Origin, OriginRow
 
 _SHORT_LAYOUT_BYTES = 16 << 10
+
+# A source, one of its pages or None for all, and that layout.
+LayoutRow: TypeAlias = tuple[str, int | None, bytes]
 
 
 class Catalogue(Database):
@@ -69,11 +73,16 @@ class Catalogue(Database):
                 packed = rows[0][0] if rows else None
             yield source, packed and _unpacked(packed)
 
-    def put_layouts(self, connection: sqlite3.Connection, recipe: str, layouts: Iterable[tuple[str, bytes]]) -> None:
-        sql = "INSERT OR REPLACE INTO layouts SELECT ?, ?, ? WHERE EXISTS (SELECT 1 FROM documents WHERE source = ?)"
-        connection.executemany(sql, [(source, recipe, _packed(data), source) for source, data in layouts])
+    def page_layout(self, source: str, recipe: str, page: int) -> bytes | None:
+        rows = self.query("SELECT data FROM layouts WHERE recipe = ? AND source = ?", _recipe_of(recipe, page), source)
+        return _unpacked(rows[0][0]) if rows else None
 
-    def cache_layouts(self, recipe: str, layouts: Iterable[tuple[str, bytes]]) -> None:
+    def put_layouts(self, connection: sqlite3.Connection, recipe: str, layouts: Iterable[LayoutRow]) -> None:
+        sql = "INSERT OR REPLACE INTO layouts SELECT ?, ?, ? WHERE EXISTS (SELECT 1 FROM documents WHERE source = ?)"
+        rows = [(source, _recipe_of(recipe, page), _packed(data), source) for source, page, data in layouts]
+        connection.executemany(sql, rows)
+
+    def cache_layouts(self, recipe: str, layouts: Iterable[LayoutRow]) -> None:
         """For a query, which goes on if the store is busy, full or read-only."""
         with suppress(StoreError), self.transaction(patient=False) as connection:
             self.put_layouts(connection, recipe, layouts)
@@ -109,6 +118,10 @@ class Catalogue(Database):
     def put_readout(self, key: str, data: bytes) -> None:
         with self.transaction() as connection:
             connection.execute("INSERT OR REPLACE INTO readouts (key, data) VALUES (?, ?)", (key, _packed(data)))
+
+
+def _recipe_of(recipe: str, page: int | None) -> str:
+    return recipe if page is None else f"{recipe}/{page}"
 
 
 def _packed(data: bytes) -> bytes:

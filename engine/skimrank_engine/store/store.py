@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from ..documents.source import Source
 from ..errors import SkimrankError, StoreError, UnknownIdError, blame, listed, printable
 from ..settings import check_range
-from .catalogue import Catalogue
+from .catalogue import Catalogue, LayoutRow
 from .counts import IndexCounts
 from .database import DiskFullError
 from .disk import Disk
@@ -97,9 +97,7 @@ class Store:
         inline, indexed = self.disk.usage()
         return DiskFigures(self.catalogue.file_bytes(), indexed, inline, self.disk.free_bytes(), self.disk.quota)
 
-    def add(
-        self, additions: Sequence[Addition], recipe: str, layouts: Iterable[tuple[str, bytes]], replace: bool
-    ) -> Added:
+    def add(self, additions: Sequence[Addition], recipe: str, layouts: Iterable[LayoutRow], replace: bool) -> Added:
         """Durable on return. Files are checked again here, since another process may have taken an id meanwhile."""
         catalogue = self.catalogue
         with catalogue.transaction() as connection:

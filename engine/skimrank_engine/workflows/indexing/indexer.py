@@ -162,7 +162,7 @@ class Indexer:
     def _commit(self, encoded: list[Arrival], replace: bool) -> Added:
         additions = [Addition(own.id, own.source, own.origin, own.pages) for own in encoded if own.source]
         outlines = [candidate.outline for candidate in _candidates(encoded)]
-        layouts = [(outline.source, outline.layout.to_json()) for outline in outlines]
+        layouts = [row for outline in outlines for row in outline.layout_rows()]
         added = self._store.add(additions, self._pipeline.model.identity.layouts, layouts, replace)
         self._pipeline.forget(added.gone)
         return added
