@@ -41,6 +41,7 @@ def test_a_pdfs_page_is_drawn_at_the_size_asked_for(reranker):
     with pypdfium2.PdfDocument(DECK) as document:
         np.testing.assert_array_equal(page.image, document[1].render(scale=4).to_pil().convert("RGB"))
     assert reranker.page("deck", 2).image.size == (600, 300)
+    assert reranker.page("deck#page=2", size=1152) == page
     assert reranker.page("turned", 1, size=200).image.size == (100, 200)
 
 

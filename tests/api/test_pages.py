@@ -182,7 +182,7 @@ def test_a_text_only_model_scores_a_long_pages_windows_as_in_the_whole_file(load
     chance = random.Random(0)
     long_page = "\n".join(random_text(10, chance) for _ in range(700))
     reranker = load(model)
-    reranker.index({"deck": pdf(["owls hunt", long_page, "tide tables"], size=(2000, 14000))})
+    reranker.index({"deck": pdf(["owls hunt", long_page, "tide tables", ""], size=(2000, 14000))})
     (whole,) = reranker.rank(QUERY, ids=["deck"])
     for page in (1, 2, 3):
         (result,) = reranker.rank(QUERY, ids=[("deck", page)])
@@ -190,6 +190,8 @@ def test_a_text_only_model_scores_a_long_pages_windows_as_in_the_whole_file(load
         assert [part.logit for part in result.parts] == want
         assert (len(want) > 1) == (page == 2)
     assert reranker.page("deck", 3).text == "tide tables"
+    found = reranker.search("tides")
+    assert (places(found), found.left_out) == ([("deck", 3)], 1)
     (tmp_path / "deck.pdf").write_bytes(DECK)
     assert "it reads only text" in cli("render", tmp_path / "deck.pdf", "--model", model).err
 

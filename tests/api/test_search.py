@@ -96,6 +96,7 @@ def test_a_document_deleted_between_the_stages_is_passed_over(load, monkeypatch)
         (Image.new("RGB", (32, 32)), {}, "for an image alone, use `rank`"),
         (QUERY, {"candidates": 0}, "candidates must be between 1"),
         (QUERY, {"candidates": 2.5}, "candidates must be a whole number"),
+        (QUERY, {"candidates": None}, "candidates must be a whole number"),
         (QUERY, {"textless": -1}, "textless must be between 0"),
     ],
 )
@@ -107,14 +108,14 @@ def test_a_bad_search_is_refused(reranker, query, options, message):
 def test_the_listing_counts_pages(reranker):
     listed = [(row.id, row.pages, row.textless_pages) for row in reranker.documents(limit=2)]
     assert listed == [("deck", 7, 1), ("fax", 2, 2)]
-    assert [row.id for row in reranker.documents(after="owls")] == ["photo", "report"]
+    assert [row.id for row in reranker.documents(after="owls", limit=10**30)] == ["photo", "report"]
 
 
 def test_the_command_gives_the_same_pages_and_says_what_it_left_out(reranker, cli, qwen, tmp_path):
     flags = "--model", qwen, "--dtype", "float32", "--max-pixels", 96 * 96
     ran = cli("search", QUERY, "--store", reranker.engine.settings.store, "--textless", 1, "--json", *flags)
     assert [(row["id"], row["page"]) for row in json.loads(ran.out)] == places(reranker.search(QUERY, textless=1))
-    assert "left out 3 of 4 pages that have no text" in ran.err
+    assert "pages with no text that were left out: 3; --textless 4 scores them all" in ran.err
     assert "not a store" in cli("search", QUERY, "--store", tmp_path / "typo", *flags).err
 
 

@@ -42,7 +42,9 @@ def search(
         )
     print_results(results, [result.id or "" for result in results], as_json)
     if results.left_out:
-        total = textless + results.left_out
-        note(f"left out {results.left_out:,} of {total:,} pages that have no text; --textless {total} scores them all")
+        remedy = f"--textless {textless + results.left_out} scores them all"
+        if not reranker.engine.facts.reads_images:
+            remedy = "this model reads only text"
+        note(f"pages with no text that were left out: {results.left_out:,}; {remedy}")
     elif not results and top_k != 0:
         note("no stored page shares a word with the query; `skimrank rank --per-page` scores every page")

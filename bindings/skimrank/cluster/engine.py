@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import islice
 from typing import cast
 
 import ray.data
@@ -84,6 +83,7 @@ class ShardedEngine:
         return rerank(found, options, lambda picks, fused: self.rank(sent, None, picks, fused, allowance))
 
     def page(self, id_: str, options: PageOptions) -> Page:
+        id_, options = options.resolve(id_, ShardedHoldings(self.calls).known)
         check_ids([id_])
         return cast(Page, self.calls.owner(id_, "page", id_, options))
 
@@ -124,7 +124,7 @@ class ShardedEngine:
         return iter(heapq.merge(*self.calls.everywhere("ids")))
 
     def documents(self, after: str, limit: int, prefix: str) -> list[Listed]:
-        return list(islice(heapq.merge(*self.calls.everywhere("documents", after, limit, prefix)), limit))
+        return list(heapq.merge(*self.calls.everywhere("documents", after, limit, prefix)))[:limit]
 
     def count(self) -> int:
         return sum(self.calls.everywhere("count"))

@@ -1,5 +1,6 @@
 """The engine of one process, which may also be one shard of several."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -61,6 +62,7 @@ class Engine(Pipeline):
         return rerank(found, options, lambda picks, fused: self.rank(query, None, picks, fused, allowance))
 
     def page(self, id_: str, options: PageOptions) -> Page:
+        id_, options = options.resolve(id_, self.corpus.known_ids)
         return read_page(id_, self.source(id_), options, self.limits, UnknownIdError)
 
     def page_labels(self, id_: str) -> list[str] | None:
@@ -91,7 +93,7 @@ class Engine(Pipeline):
 
     def documents(self, after: str, limit: int, prefix: str) -> list[Listed]:
         self.store.text.catch_up(self.settings.progress)
-        return self.store.listing(after, limit, prefix)
+        return self.store.listing(after, min(limit, sys.maxsize), prefix)
 
     def count(self) -> int:
         return self.store.catalogue.count()
@@ -162,7 +164,8 @@ class Engine(Pipeline):
     def first_stage(self, words: str, search: SearchOptions) -> FirstStage:
         text = self.store.text
         text.catch_up(self.settings.progress)
-        return FirstStage(text.search(words, search.candidates), text.textless(search.textless))
+        textless = search.textless if self.facts.reads_images else 0  # to a text-only model they are all blank
+        return FirstStage(text.search(words, search.candidates), text.textless(textless))
 
     def basis(self, mode: Mode, instruction: str | None) -> dict[str, str]:
         """What must be alike for two shards' logits to be compared: each aspect's name, and its fingerprint."""

@@ -1,8 +1,10 @@
 """What a search, or a request for a page, may choose."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
 from numbers import Integral
 
+from ..base.page_ids import pick_ids
 from ..errors import SkimrankError
 from ..settings import check_range
 from .results import Result
@@ -12,8 +14,6 @@ _LONGEST_SIDE = 65_500  # that a JPEG can have
 
 
 def _check_whole(name: str, value: object, low: int, high: int | None = None) -> None:
-    if value is None:
-        return
     if not isinstance(value, Integral) or isinstance(value, bool):
         raise SkimrankError(f"{name} must be a whole number; got {value!r}")
     check_range(name, int(value), low, high)
@@ -38,10 +38,20 @@ class PageOptions:
     end: int | None = None
 
     def __post_init__(self) -> None:
-        _check_whole("a page", self.number, 1)
-        _check_whole("size", self.size, 1, _LONGEST_SIDE)
+        if self.number is not None:
+            _check_whole("a page", self.number, 1)
+        if self.size is not None:
+            _check_whole("size", self.size, 1, _LONGEST_SIDE)
         for name in ("item", "start", "end"):
-            _check_whole(name, getattr(self, name), 0)
+            if (value := getattr(self, name)) is not None:
+                _check_whole(name, value, 0)
+
+    def resolve(self, given: str, stored: Callable[[list[str]], Container[str]]) -> tuple[str, "PageOptions"]:
+        """The document's id, and these options with the page that `given` spells, unless they have one."""
+        if self.number is not None:
+            return given, self
+        (id_,), (number,) = pick_ids([given], stored)
+        return id_, replace(self, number=number)
 
     @classmethod
     def of(cls, result: Result, size: int | None = None) -> "PageOptions":
