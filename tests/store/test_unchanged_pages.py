@@ -6,7 +6,7 @@ import pytest
 
 import tiny
 from files import encoded, noise, pdf
-from readouts import with_margin_readout
+from readouts import with_lean_readout, with_margin_readout
 from skimrank import IndexingError
 from skimrank_engine.scoring.encoding import Encoder
 from skimrank_engine.scoring.prefixes import Prefixes
@@ -100,6 +100,21 @@ def test_a_store_without_visual_tokens_remembers_it(load, tmp_path, built, cli):
     reopen(keep_visual_tokens=True).index({"note": "owls"})
     reopen().index({"deck": pdf(PAGES[:2])})
     assert len(reranker.engine.store.catalogue.query("SELECT 1 FROM entries WHERE kind = 'visual'")) == 3
+
+
+def test_a_store_of_codes_alone(load, tmp_path, built):
+    reranker = load(store=tmp_path, keep_visual_tokens=False, **SETTINGS)
+    with_lean_readout(reranker, {str(number): text for number, text in enumerate(PAGES)})
+    reranker.index({"deck": pdf(PAGES)})
+    before = logits(reranker, "fast")
+    built.update(sheets=0, prefixes=0)
+    reopened = load(store=tmp_path, **SETTINGS)
+    reopened.index({"deck": pdf([*PAGES, "appended"])})
+    assert logits(reopened, "fast")[:6] == pytest.approx(before, abs=1e-4)
+    assert built == {"sheets": 1, "prefixes": 1}
+    assert {path.suffix for path in tmp_path.glob("*/*/*")} == {".pack"}
+    reopened.delete(list(reopened.ids()))
+    assert not list(tmp_path.glob("*/*/*"))
 
 
 def test_a_damaged_image_is_refused_though_nothing_is_encoded(load, tmp_path, built):

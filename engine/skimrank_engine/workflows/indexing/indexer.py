@@ -9,16 +9,14 @@ from ...base.streams import ahead, progress_bar
 from ...documents.source import Document
 from ...errors import SkimrankError, StoreError, named, readable_bytes
 from ...pairs.corpus import Candidate, owners_of
-from ...pairs.windows import Window
-from ...scoring.encoding import Wanted
 from ...scoring.pipeline import Pipeline
-from ...scoring.routes import PrefixRoute, Route
 from ...store.counts import IndexCounts, IndexingError
 from ...store.disk import visual_tokens_fact
 from ...store.store import Added, Addition
 from .arrivals import Arrival, arrivals, groups
+from .derivation import Derivation
 from .surveying import Incoming
-from .unchanged import Derived, carry_over, of_sheet, of_window, pixel_digests
+from .unchanged import carry_over, pixel_digests
 
 _log = logging.getLogger("skimrank")
 
@@ -39,26 +37,15 @@ class Estimate:
 
 class Indexer:
     def __init__(self, pipeline: Pipeline, instruction: str | None, exact_prefixes: bool = False) -> None:
-        """It stores the prefixes of `fast` mode if there is a readout, and those of `exact` only on request."""
         self._pipeline = pipeline
         self._store = pipeline.store
         self._encoder = pipeline.encoder
-        readout = pipeline.readouts.find(instruction)
-        routes = [pipeline.router.fast(readout)] if readout else []
-        self._sheet_route = routes[0] if routes else pipeline.router.whole(instruction)
-        if exact_prefixes:
-            routes.append(pipeline.router.exact(instruction))
-            if not isinstance(routes[-1], PrefixRoute):
-                why = "this prompt puts the query first" if pipeline.settings.prefix_cache else "prefix_cache is off"
-                raise SkimrankError(f"exact mode could not use prefixes, since {why}")
-        self._prefix_routes = [route for route in routes if isinstance(route, PrefixRoute)]
-        disk = self._store.disk
-        self._keeps_visual_tokens = not disk or disk.keeps_visual_tokens()
+        self._derivation = Derivation(pipeline, instruction, exact_prefixes)
 
     def estimate(self, count: int, sample: Sequence[tuple[str, Document]]) -> Estimate:
         """From what `survey` found. Refuses what the disk cannot hold."""
         self._pipeline.weights.check()
-        if not self._keeps_visual_tokens and not self._prefix_routes:
+        if not self._derivation.keeps_visual_tokens and not self._derivation.prefix_routes:
             _log.warning(_ONLY_SOURCES, self._store.catalogue.name)
         candidates = _candidates(arrivals(self._pipeline.corpus, sample, bulk=False))
         known = self._store.catalogue.referenced([candidate.outline.source for candidate in candidates])
@@ -66,9 +53,10 @@ class Indexer:
         for candidate in candidates:
             if candidate.source and candidate.outline.source not in known:
                 sources += candidate.source.size
-            sheets += sum(self._encoder.entry_bytes(item.sheet) for item in self._absent_sheets([candidate]))
-            for route in self._prefix_routes:
-                prefixes += sum(map(route.prefixes.entry_bytes, self._absent_prefixes(route, [candidate])))
+            absent = self._derivation.absent_sheets([candidate])
+            sheets += sum(self._encoder.entry_bytes(item.sheet) for item in absent)
+            for route in self._derivation.prefix_routes:
+                prefixes += sum(map(route.prefixes.entry_bytes, self._derivation.absent_prefixes(route, [candidate])))
 
         scale = count / max(len(sample), 1)
         derived = (sheets + prefixes) * scale
@@ -109,23 +97,24 @@ class Indexer:
         self, bulk: bool, replace: bool, advance: Callable[[int], object], group: list[Arrival]
     ) -> tuple[IndexCounts, dict[str, str]]:
         """The counts, and why each document that was not indexed was not."""
-        self._carry_over(_candidates(group))
-        if self._keeps_visual_tokens:
+        carry_over(self._pipeline, self._derivation, _candidates(group))
+        if self._derivation.keeps_visual_tokens:
             self._encode(group, bulk, advance)
         else:
             self._draw(group)
         added = self._commit([arrival for arrival in group if not arrival.error], replace)
         stored = _candidates(arrival for arrival in group if arrival.id not in added.refused)
-        for route in self._prefix_routes:
-            for _ in route.prefixes.build(self._absent_prefixes(route, stored), owners_of(stored), must_write=True):
+        for route in self._derivation.prefix_routes:
+            absent = self._derivation.absent_prefixes(route, stored)
+            for _ in route.prefixes.build(absent, owners_of(stored), must_write=True):
                 pass
-        if not self._keeps_visual_tokens:
+        if not self._derivation.keeps_visual_tokens:
             advance(len(group))
         return added.counts, added.refused | {arrival.id: str(arrival.error) for arrival in group if arrival.error}
 
     def _encode(self, group: list[Arrival], bulk: bool, advance: Callable[[int], object]) -> None:
         """A document with a sheet that fails gets that error, and what was stored of it is removed."""
-        wanted = self._absent_sheets(_candidates(group))
+        wanted = self._derivation.absent_sheets(_candidates(group))
         errors: dict[str, SkimrankError] = {}  # by source
         shown = 0
         for done, (item, outcome) in enumerate(self._encoder.build(wanted, must_write=True, bulk=bulk)):
@@ -174,45 +163,6 @@ class Indexer:
             facts |= visual_tokens_fact(keep)
         self._store.catalogue.put_facts(facts)
 
-    def _carry_over(self, candidates: list[Candidate]) -> None:
-        stored = self._store.catalogue.sources_of([candidate.id for candidate in candidates if candidate.id])
-        for candidate in candidates:
-            is_changed = stored.get(candidate.id or "") not in (None, candidate.outline.source)
-            if is_changed and not self._is_passage(candidate):
-                carry_over(self._pipeline, candidate, self._derived)
-
-    def _is_passage(self, candidate: Candidate) -> bool:
-        """Text in one piece. If it has changed, it has nothing to keep."""
-        is_text = all(item.kind == "text" for item in self._pipeline.corpus.source_of(candidate).items)
-        return is_text and candidate.outline.pages <= 1 and len(_windows(self._sheet_route, [candidate])) == 1
-
-    def _derived(self, candidate: Candidate) -> list[Derived]:
-        derived = [of_sheet(key, item.sheet) for key, item in self._sheets([candidate]).items()]
-        for index, route in enumerate(self._prefix_routes):
-            derived += [of_window(route.prefixes.key(own), own, index) for own in _windows(route, [candidate])]
-        return derived
-
-    def _sheets(self, candidates: Sequence[Candidate]) -> dict[str, Wanted]:
-        """Those whose visual tokens are to be stored."""
-        if not self._keeps_visual_tokens:
-            return {}
-        return self._encoder.wanted(_windows(self._sheet_route, candidates), owners_of(candidates))
-
-    def _absent_sheets(self, candidates: Sequence[Candidate]) -> list[Wanted]:
-        wanted = self._sheets(candidates)
-        absent = self._pipeline.tiers.absent(wanted)
-        return [item for key, item in wanted.items() if key in absent]
-
-    def _absent_prefixes(self, route: PrefixRoute, candidates: Sequence[Candidate]) -> list[Window]:
-        wanted = {route.prefixes.key(window): window for window in _windows(route, candidates)}
-        absent = self._pipeline.tiers.absent(wanted)
-        return [window for key, window in wanted.items() if key in absent]
-
 
 def _candidates(planned: Iterable[Arrival]) -> list[Candidate]:
     return [arrival.candidate for arrival in planned if arrival.candidate and not arrival.error]
-
-
-def _windows(route: Route, candidates: Sequence[Candidate]) -> list[Window]:
-    """Those that a short query will ask for."""
-    return [window for own in route.windows(route.prompt("?"), candidates) for window in own]

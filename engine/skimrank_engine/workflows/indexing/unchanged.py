@@ -4,9 +4,8 @@ An entry's key holds its whole source's, so the entry is copied to its new key. 
 since a PDF's page may depend on any other part of its file.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from ...base.hashing import digest
 from ...base.streams import ahead, batches
@@ -16,44 +15,24 @@ from ...documents.source import Source
 from ...documents.workers import WORKERS
 from ...errors import SkimrankError
 from ...pairs.corpus import Candidate
-from ...pairs.windows import Window
 from ...scoring.pipeline import Pipeline
+from .derivation import Derivation, Derived
 
 _SHEETS_AT_ONCE = 8
 
 
-class Derived(NamedTuple):
-    """An entry's key, and all that it was made from."""
-
-    key: str
-    shape: str  # everything but the pixels
-    sheets: tuple[Sheet, ...]
-
-
-def of_sheet(key: str, sheet: Sheet) -> Derived:
-    return Derived(key, f"sheet {sheet.size}", (sheet,))
-
-
-def of_window(key: str, window: Window, route: int) -> Derived:
-    arrays = window.ids, window.positions, window.cells, window.picks
-    return Derived(key, digest(route, *(None if own is None else own.tobytes() for own in arrays)), window.sheets)
-
-
-def carry_over(pipeline: Pipeline, new: Candidate, derived: Callable[[Candidate], list[Derived]]) -> None:
-    """From the document that has this one's id now."""
-    assert new.id
-    assert new.source
-    with suppress(SkimrankError):  # the old one is gone or damaged, or the new one will fail in its turn
-        (old,) = pipeline.corpus.stored([new.id])
-        wanted = _with_absence(pipeline, derived(new), True)
-        held = _with_absence(pipeline, derived(old), False)
-        shapes = {own.shape for own in wanted} & {own.shape for own in held}
-        page_format = pipeline.model.profile.page
-        old_keys = _contents(pipeline.corpus.source_of(old), [own for own in held if own.shape in shapes], page_format)
-        new_keys = _contents(new.source, [own for own in wanted if own.shape in shapes], page_format)
-        by_content = {content: key for key, content in old_keys.items()}
-        originals = {key: by_content[content] for key, content in new_keys.items() if content in by_content}
-        pipeline.tiers.copy(originals, new.source.key)
+def carry_over(pipeline: Pipeline, derivation: Derivation, candidates: Sequence[Candidate]) -> None:
+    """To each, from the document that has its id now."""
+    stored = pipeline.store.catalogue.sources_of([new.id for new in candidates if new.id])
+    for new in candidates:
+        if new.id not in stored or stored[new.id] == new.outline.source:
+            continue
+        is_text = all(item.kind == "text" for item in pipeline.corpus.source_of(new).items)
+        if is_text and derivation.is_in_one_piece(new):  # an edited passage has nothing to keep
+            continue
+        with suppress(SkimrankError):  # the old one is gone or damaged, or the new one will fail in its turn
+            (old,) = pipeline.corpus.stored([new.id])
+            pipeline.tiers.copy(_originals(pipeline, derivation, old, new), new.outline.source)
 
 
 def pixel_digests(source: Source, sheets: Iterable[Sheet], page_format: PageFormat) -> dict[Sheet, str]:
@@ -65,12 +44,24 @@ def pixel_digests(source: Source, sheets: Iterable[Sheet], page_format: PageForm
     return {sheet: own for drawn in ahead(draw, groups, WORKERS) for sheet, own in drawn.items()}
 
 
-def _with_absence(pipeline: Pipeline, derived: Sequence[Derived], is_absent: bool) -> list[Derived]:
-    absent = pipeline.tiers.absent([own.key for own in derived])
-    return [own for own in derived if (own.key in absent) == is_absent]
+def _originals(pipeline: Pipeline, derivation: Derivation, old: Candidate, new: Candidate) -> dict[str, str]:
+    """From each key that `new` lacks to one of `old` that has the same tensors."""
+    wanted = derivation.entries(new)
+    held = derivation.entries(old)
+    absent = pipeline.tiers.absent([own.key for own in wanted + held])
+    wanted = [own for own in wanted if own.key in absent]
+    held = [own for own in held if own.key not in absent]
+    shapes = {own.shape for own in wanted} & {own.shape for own in held}
+    if not shapes:
+        return {}
+    old_contents = _contents(pipeline, old, [own for own in held if own.shape in shapes])
+    new_contents = _contents(pipeline, new, [own for own in wanted if own.shape in shapes])
+    by_content = {content: key for key, content in old_contents.items()}
+    return {key: by_content[content] for key, content in new_contents.items() if content in by_content}
 
 
-def _contents(source: Source, derived: Sequence[Derived], page_format: PageFormat) -> dict[str, str]:
-    """By key. Entries of equal content hold equal tensors."""
-    pixels = pixel_digests(source, (sheet for own in derived for sheet in own.sheets), page_format)
+def _contents(pipeline: Pipeline, candidate: Candidate, derived: Sequence[Derived]) -> dict[str, str]:
+    """By key."""
+    sheets = (sheet for own in derived for sheet in own.sheets)
+    pixels = pixel_digests(pipeline.corpus.source_of(candidate), sheets, pipeline.model.profile.page)
     return {own.key: digest(own.shape, [pixels[sheet] for sheet in own.sheets]) for own in derived}
