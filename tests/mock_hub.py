@@ -13,13 +13,17 @@ class MockHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories = {}  # from a name to its files' contents
+        self.revisions = {}  # from a name and a commit or a tag to the files that it had
         self.state = "up"
         self.downloads = []
         self.ended = threading.Event()
 
-    def publish(self, name, folder, **more):
+    def publish(self, name, folder, tag=None, **more):
         files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
-        self.repositories[name] = files | more
+        self.repositories[name] = files = files | more
+        commit = _sha(b"".join(files.values()))
+        self.revisions[name, commit] = self.revisions[name, tag] = files
+        return commit
 
 
 def _sha(data):
@@ -35,13 +39,15 @@ class _Handler(BaseHTTPRequestHandler):
         if hub.state == "down":
             return self.reply(503)
         path = unquote(urlsplit(self.path).path)
-        api, name, verb, file = re.match(
-            r"/(api/)?(?:models/|datasets/)?([^/]+/[^/]+)/?(\w*)/?[^/]*/?(.*)", path
+        api, name, verb, revision, file = re.match(
+            r"/(api/)?(?:models/|datasets/)?([^/]+/[^/]+)/?(\w*)/?([^/]*)/?(.*)", path
         ).groups()
         if name not in hub.repositories:
             return self.reply(401, {"X-Error-Code": "RepoNotFound"})
-        files = hub.repositories[name]
+        files = hub.revisions.get((name, revision), hub.repositories[name])
         commit = _sha(b"".join(files.values()))
+        if revision not in ("", "main", commit) and (name, revision) not in hub.revisions:
+            return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
         if api:
             tree = [{"type": "file", "path": own, "size": len(data), "oid": _sha(data)} for own, data in files.items()]
             about = {"id": name, "sha": commit, "siblings": [{"rfilename": own} for own in files]}

@@ -114,6 +114,36 @@ def test_a_new_commit_is_followed(hub, load, lora):
         assert load(adapter="org/adapter").engine.model.profile.page.font_size == size
 
 
+def test_a_revision_pins_a_model_and_an_adapter(hub, cut_off, load, qwen, lora):
+    old_model = hub.publish("org/model", qwen, "v1")
+    old_adapter = hub.publish("org/adapter", lora, **{"skimrank.json": b'{"font_size": 10}'})
+    new_model = hub.publish("org/model", qwen, **{"README.md": b"new"})
+    new_adapter = hub.publish("org/adapter", lora, **{"skimrank.json": b'{"font_size": 14}'})
+
+    def loaded(**settings):
+        profile = load("org/model", adapter="org/adapter", **settings).engine.model.profile
+        return profile.commit, profile.adapter_commit, profile.page.font_size
+
+    assert loaded() == (new_model, new_adapter, 14)
+    assert loaded(revision="v1", adapter_revision=old_adapter) == (old_model, old_adapter, 10)
+    with pytest.raises(SkimrankError, match="org/model: it has no such revision"):
+        loaded(revision="v2")
+    with pytest.raises(SkimrankError, match="it is a folder, so it has no revision"):
+        load(revision="v1")
+    cut_off("silent")
+    assert loaded(revision="v1", adapter_revision=old_adapter) == (old_model, old_adapter, 10)
+    assert loaded() == (new_model, new_adapter, 14)
+
+
+def test_a_repository_that_holds_only_an_adapter_loads_its_base(hub, cut_off, load, lora):
+    config = json.loads((lora / "adapter_config.json").read_text()) | {"base_model_name_or_path": "org/model"}
+    hub.publish("org/adapter", lora, **{"adapter_config.json": json.dumps(config).encode()})
+    want = load(adapter=lora).score(QUERY, TEXTS)
+    assert load("org/adapter").score(QUERY, TEXTS) == want
+    cut_off("offline")
+    assert load("org/adapter").score(QUERY, TEXTS) == want
+
+
 def test_a_gated_or_private_model_s_error_says_how_to_log_in(hub, load):
     hub.state = "gated"
     for name, cause in (("org/model", "gated"), ("org/secret", "private")):
