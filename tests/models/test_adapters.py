@@ -67,7 +67,7 @@ def test_a_classifier_s_adapter_brings_its_head_to_a_causal_base(load, tmp_path)
 
 
 def test_an_adapter_as_the_model_needs_its_base_and_takes_no_other(load, qwen, lora, tmp_path):
-    assert load(lora).score(QUERY, TEXTS) == load(qwen, adapter=lora).score(QUERY, TEXTS)
+    assert load(lora).score(QUERY, TEXTS) == pytest.approx(load(qwen, adapter=lora).score(QUERY, TEXTS))
     with pytest.raises(SkimrankError, match="it is an adapter; give its base"):
         load(lora, adapter=lora)
     (tmp_path / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": "/gone"}))

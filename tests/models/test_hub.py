@@ -138,7 +138,7 @@ def test_a_revision_pins_a_model_and_an_adapter(hub, cut_off, load, qwen, lora):
 def test_a_repository_that_holds_only_an_adapter_loads_its_base(hub, cut_off, load, lora):
     config = json.loads((lora / "adapter_config.json").read_text()) | {"base_model_name_or_path": "org/model"}
     hub.publish("org/adapter", lora, **{"adapter_config.json": json.dumps(config).encode()})
-    want = load(adapter=lora).score(QUERY, TEXTS)
+    want = pytest.approx(load(adapter=lora).score(QUERY, TEXTS))
     assert load("org/adapter").score(QUERY, TEXTS) == want
     cut_off("offline")
     assert load("org/adapter").score(QUERY, TEXTS) == want

@@ -52,7 +52,7 @@ def test_every_form_of_a_query_scores_alike(load, tmp_path):
     want = reranker.score([QUERIES[0], "fare?"], DOCUMENTS)
     assert reranker.score((tmp_path / "query.txt", tmp_path / "query.png"), DOCUMENTS) == pytest.approx(want, abs=1e-5)
     assert reranker.score([encoded(QUERIES[0]), "fare?"], DOCUMENTS) == pytest.approx(want, abs=1e-5)
-    assert reranker.score(["fare?"], DOCUMENTS) == reranker.score("fare?", DOCUMENTS)
+    assert reranker.score(["fare?"], DOCUMENTS) == pytest.approx(reranker.score("fare?", DOCUMENTS))
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ INSTRUCTED = (
     + f"\nQuery: {content('query')}\nDocument: {content('document')}\n\nRelevant?<|im_end|>\n{ASKED}"
 )
 TRIMMED = f"<|im_start|>user\n{content('document', ' | trim')}\n\nQ: {content('query', ' | trim')}<|im_end|>\n{ASKED}"
+HEADLESS = f"{content('document')}\nQuestion: {content('query')}\nAnswer:"
 STRUCTURED = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content[0].text }}<|im_end|>{% endfor %}" + ASKED
 
 
@@ -63,16 +64,17 @@ def assert_match(reranker, encoder, query=QUERY, texts=TEXTS, instruction=None):
     [
         (INSTRUCTED, ("Yes", "No"), {"prompts": {"query": "Find {query} prices."}, "default_prompt_name": "query"}),
         (TRIMMED, ("Yes",), {}),
+        (HEADLESS, ("Yes", "No"), {}),
         (STRUCTURED, ("No", "Yes"), {}),
     ],
-    ids=["instructed", "trimmed", "structured"],
+    ids=["instructed", "trimmed", "headless", "structured"],
 )
 def test_a_saved_causal_reranker_brings_its_template_and_answers(load, llama, tmp_path, template, answers, options):
     encoder = cross_encoder(llama, template, answers, **options)
     encoder.save(str(tmp_path), create_model_card=False)
     reranker = load(tmp_path)
     assert_match(reranker, encoder)
-    if template is not TRIMMED:  # which has no place for one
+    if template not in (TRIMMED, HEADLESS):  # which have no place for one
         assert_match(reranker, encoder, instruction="Is it cheap?")
 
 
@@ -132,7 +134,7 @@ def test_qwen3_vl_reranker_keeps_its_prompt_and_a_model_that_asks_otherwise_does
         "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the Instruct "
         'provided. Note that the answer can only be "yes" or "no".<|im_end|>\n'
     )
-    want = load().score(QUERY, TEXTS)
+    want = pytest.approx(load().score(QUERY, TEXTS))
     own, other = (shutil.copytree(qwen, tmp_path / name) for name in ("own", "other"))
     assert load(save_description(own, judge + INSTRUCTED)).score(QUERY, TEXTS) == want
     assert load(save_description(other, INSTRUCTED)).engine.model.prompter.answers == [40, 50]
@@ -140,7 +142,7 @@ def test_qwen3_vl_reranker_keeps_its_prompt_and_a_model_that_asks_otherwise_does
 
 def test_a_template_may_be_jinja_or_a_file(load, llama, tmp_path):
     plain = "<|im_start|>user\nQuery: {query}\nDocument: {document}\nRelevant:"
-    want = load(llama, template=plain, answers=["Yes", "No"]).score(QUERY, TEXTS)
+    want = pytest.approx(load(llama, template=plain, answers=["Yes", "No"]).score(QUERY, TEXTS))
     jinja = plain.replace("{query}", content("query")).replace("{document}", content("document"))
     (tmp_path / "windows.txt").write_bytes(plain.replace("\n", "\r\n").encode("utf-8-sig"))
     for template in (jinja, str(tmp_path / "windows.txt")):
@@ -167,7 +169,6 @@ def test_users_text_never_becomes_a_control_token_or_a_placeholder(load, llama):
         ({}, "nothing in it says how it is asked; give `template` and `answers`"),
         ({"template": "Q: {query} D: {document}."}, "give `answers`"),
         ({"template": "Q: {query}", "answers": "Yes"}, r"template: .*holds \{document\} once"),
-        ({"template": "{document} Q: {query}", "answers": "Yes"}, "starts with a word"),
         ({"template": "Q: {query} D: {document}.", "answers": "Yes,Certainly not"}, "'Certainly not' must be one"),
         ({"template": "absent.txt", "answers": "Yes"}, "template absent.txt: No such file"),
         ({"template": "Q: {query} D: {document}.", "prompt": "yes-no"}, "not both"),

@@ -69,7 +69,7 @@ def test_calibration_gives_fast_and_cascade(load, tmp_path, config):
     documents = {str(number): random_text(12, chance) for number in range(16)}
     reranker = load(tiny.save_model(tmp_path / "model", config), store=tmp_path / "store")
     reranker.index(documents)
-    reranker.calibrate([random_text(3, chance) for _ in range(32)], agreement=0.3)
+    reranker.calibrate([random_text(3, chance) for _ in range(32)], target=0.3)
     exact = reranker.score(QUERY, ids=list(documents))
     assert np.corrcoef(reranker.score(QUERY, ids=list(documents), mode="fast"), exact)[0, 1] > 0.2
     best = reranker.rank(QUERY, ids=list(documents), mode="cascade", rescore=4)[0]

@@ -57,9 +57,9 @@ class Prompter:
         self.lookahead = len(self.encode(self.style.followed_by))  # tokens, which are not the document's
         with blame(profile.files.name, SkimrankError):
             self.image_open, self.image_token, self.image_close = self._image_ids()
-            self.answers = [self._answer_id(answer) for answer in self.style.answers]
             if self.style.is_custom or profile.description.vision is None:
                 self._check_borders()
+            self.answers = [self._answer_id(answer) for answer in self.style.answers]
         self.filler_token = self.answers[0] if self.answers else self.encode("a")[0]
 
     def encode(self, text: str, most: int | None = None) -> list[int]:
@@ -100,7 +100,7 @@ class Prompter:
         """What precedes the document when it comes first. It does not depend on the query."""
         instruction = well_formed(instruction or self.style.instruction)
         template = self.style.frames_for(instruction)["document-first"][0]
-        return text_segment(self._opened(self.fill(template, instruction=instruction)))
+        return text_segment(self.fill(template, instruction=instruction))
 
     def lead(self, instruction: str | None) -> Segment:
         """The tokens between a document that comes first and the query, as far as no query is likely to change them."""
@@ -143,12 +143,7 @@ class Prompter:
             tail.append(self.style.last_token)
         while tail and tail[-1] == self._profile.description.unread_token:
             tail.pop()
-        return self._opened(head), tail
-
-    def _opened(self, head: list[int]) -> list[int]:
-        if not head:
-            raise SkimrankError(f"{self._profile.files.name}: a template starts with a word or a control token")
-        return head
+        return head, tail
 
     def _image_ids(self) -> tuple[list[int], int, list[int]]:
         if (markers := self._profile.description.image_markers) is None:

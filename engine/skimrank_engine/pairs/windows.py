@@ -223,7 +223,7 @@ class Windower:
             return
         sheet_room = room - len(self._before_image) - len(self._closing)
         for sheets in batches(section.sheets, lambda sheet: self.tiles(sheet).length, sheet_room):
-            item = sheets[0].item if sheets[0].start is None else None
+            item = sheets[0].item if sheets[0].start is None else section.item
             yield Section(sheets, NO_TOKENS, NO_TOKENS, item, section.page)
         size = room - len(self._before_text) - len(self._after_text)
         overlap = min(OVERLAP, size // 2)

@@ -56,14 +56,14 @@ class _Heads:
         fresh = {head.key: head for head in heads if head.key not in known}
         lengths = [*map(len, fresh.values()), *(own.shape[1] for own in known.values())]
         self.starts = dict(zip([*fresh, *known], accumulate(lengths, initial=0), strict=False))
-        self.fresh = list(fresh.values())
+        self.fresh = [head for head in fresh.values() if len(head)]  # a template may start with the document
         self.fresh_tokens = sum(map(len, self.fresh))
         self._known = list(known.values())
 
     def shared(self, model: Model, depth: int) -> Tensor:
         """[depth, rows, 2 * kv_heads, head_dim]"""
         parts = self._known
-        if self.fresh:
+        if self.fresh or not parts:
             shape, placement = model.description.decoder, model.placement
             size = depth, self.fresh_tokens, 2 * shape.kv_heads, shape.head_dim
             parts = [torch.empty(size, dtype=placement.dtype, device=placement.device), *parts]
@@ -159,7 +159,7 @@ def run_head(model: Model, tiers: Tiers, head: Segment, depth: int) -> Tensor:
     """Its keys and values. In a batch of its own, they are the same whichever request comes first."""
     packed = pack(model, tiers, [filler(model, head, 1)], depth)
     model.decoder.run(packed.batch, depth)
-    return packed.fresh_heads[head]
+    return packed.batch.shared
 
 
 def upload(placement: Placement, *arrays: Ints) -> list[Tensor]:

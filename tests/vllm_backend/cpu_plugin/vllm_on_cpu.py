@@ -16,12 +16,14 @@ def platform():
 def register():
     import torch
     import vllm.v1.attention.backends.cpu_attn as attention
+    from vllm.model_executor.layers.rotary_embedding import RotaryEmbedding
 
     import skimrank_kernels
     from skimrank_engine.runtime.vllm import feeder
 
     torch.ops._C.init_cpu_memory_env = lambda nodes: None
     torch.ops._C.silu_and_mul = None  # looked up, but never called on x86
+    RotaryEmbedding.forward_cpu = RotaryEmbedding.forward_native
     attention.ops.cpu_attn_get_scheduler_metadata = lambda **_: None
     attention.ops.cpu_attn_reshape_and_cache = write
     attention.ops.cpu_attention_with_kv_cache = attend

@@ -1,6 +1,7 @@
 """vLLM as a backend: one engine for `exact`, and a shallow one for readouts, each started when first needed."""
 
 import itertools
+import pickle
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -172,7 +173,7 @@ class VllmBackend:
             model.prompter.image_token,
             adapters,
             keeps_prefixes=not depth and settings.prefix_cache and model.profile.order == "document-first",
-            score_head=None if depth or model.score_head.is_dot_product else model.score_head,
+            score_head=None if depth or model.score_head.is_dot_product else pickle.dumps(model.score_head),
         )
         engine = EngineProcess(start, self._folder, arguments.environment(settings, model))
         if not depth:

@@ -1,5 +1,6 @@
 """Inside each vLLM worker: reads the store, and gives a step what its requests' token ids only stand for."""
 
+import pickle
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -64,7 +65,7 @@ class Feeder:
         self._tiers = Tiers(placement, disk, gpu_bytes - shelf_gpu_bytes, start.host_bytes - shelf_host_bytes)
         self._ops = ops_for(placement.device, placement.dtype)
         self._scatter = scatter_triton if self._ops is TRITON else scatter_torch
-        self._score_head = start.score_head.to(placement.device) if start.score_head else None
+        self._score_head = pickle.loads(start.score_head).to(placement.device) if start.score_head else None
         self._held: dict[Ticket, _Held] = {}
         self._fed: set[Ticket] = set()
 

@@ -12,7 +12,6 @@ from skimrank_kernels.sequences import Ints
 
 from ...base.hashing import digest
 from ...models.prompts import Prompt
-from ...models.score_head import ScoreHead
 from ...pairs.windows import NO_DOCUMENT, Window
 from ...store.entry import Entry
 from ..interface import Pair
@@ -76,7 +75,8 @@ class Start(NamedTuple):
     image_token: int
     adapters: dict[str | None, str]  # folders, by the name that a prompt gives
     keeps_prefixes: bool
-    score_head: ScoreHead | None = None  # if a parcel's weights cannot give the model's own score
+    # Pickled, since a connection would pass tensors as handles to this process's memory.
+    score_head: bytes | None = None  # if a parcel's weights cannot give the model's own score
 
 
 def describe(pair: Pair, image_token: int, pooled: bool, head: Entry | None) -> tuple[Request, list[Entry]]:
