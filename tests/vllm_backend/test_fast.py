@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 import tiny
 from files import noise
+from readouts import with_lean_readout
 from reference import Reference
 from skimrank_engine.runtime.scheduler import StoppedError
 from skimrank_engine.scoring.readout import FastSetting, Readout
@@ -67,7 +68,7 @@ def test_early_exit(both, qwen, lora, documents, order, assert_match):
     # The second time the prefix cache has most of each pair, and the whole tail must still be pooled.
     for _ in range(2):
         assert_match(vllm.score(QUERY, documents, mode="fast"), native.score(QUERY, documents, mode="fast"), want)
-    assert list(vllm.engine.backend.engines) == [DEPTH]
+    assert list(vllm.engine.backend.engines) == [range(DEPTH)]
 
 
 @pytest.mark.parametrize("order", ["document-first", "query-first"])
@@ -91,7 +92,7 @@ def test_cascade_adds_the_full_engine(both, qwen, lora, documents, assert_match,
     got, want = (reranker.rank(QUERY, documents, mode="cascade", rescore=2) for reranker in both)
     assert [(result.index, result.mode) for result in got] == [(result.index, result.mode) for result in want]
     assert_match(*([result.logit for result in results] for results in (got, want)))
-    assert set(both[0].engine.backend.engines) == {DEPTH, None}
+    assert set(both[0].engine.backend.engines) == {range(DEPTH), None}
     rescored = [documents[result.index] for result in got if result.mode == "exact"]
     with expect_reuse(both[0], rescored):
         both[0].score("fare?", rescored)
@@ -114,21 +115,34 @@ def test_calibrating_to_another_depth_replaces_the_shallow_engine(both, assert_m
     vllm.index({id_: f"ferry {number} costs {number**3} euros" for number, id_ in enumerate(ids)})
     save_readout(vllm, "query-first")
     vllm.warm_up("fast")
-    old = vllm.engine.backend.engines[DEPTH].process
+    old = vllm.engine.backend.engines[range(DEPTH)].process
     queries = {str(number): f"ferry {number}" for number in range(16)}
     run = dict.fromkeys(queries, dict.fromkeys(ids[:4], 0.0))
     vllm.calibrate(queries, run=run, order="query-first", depth=4, keep=1.0)
     got, want = (reranker.score(QUERY, ids=ids, mode="fast") for reranker in both)
     assert got == pytest.approx(want, abs=1e-3)
-    assert set(vllm.engine.backend.engines) == {4, None}
+    assert set(vllm.engine.backend.engines) == {range(4), None}
     assert old.returncode is not None
+
+
+def test_a_band_with_codes_or_int8_prefixes(both, documents, assert_match):
+    """One engine serves them all, and meets the second codec while it holds the first."""
+    vllm = both[0]
+    texts = {f"lean-{number}": f"bal kul mir son tel {'dor ' * number}" for number in range(4)}
+    corpus = texts | {f"page-{number}": document for number, document in enumerate(documents)}
+    for setting in ({}, {"components": 64, "keep": 0.5}, {"tail": "short", "components": 0}):
+        with_lean_readout(vllm, corpus, depth=4, first=2, int8=False, **setting)
+        vllm.warm_up("fast")
+        for query in (QUERY, "fare?", "fare?"):
+            assert_match(*(reranker.score(query, ids=list(corpus), mode="fast") for reranker in both))
+        assert set(vllm.engine.backend.engines) - {None} == {range(2, 4)}
 
 
 def test_an_engine_that_dies_stops_the_reranker_and_closing_ends_the_other(both):
     vllm = both[0]
     save_readout(vllm, "query-first", depth=4)
     vllm.warm_up("cascade")
-    full, shallow = (vllm.engine.backend.engines[depth].process for depth in (None, 4))
+    full, shallow = (vllm.engine.backend.engines[layers].process for layers in (None, range(4)))
     os.kill(full.pid, signal.SIGKILL)
     with pytest.raises(StoppedError) as raised:
         vllm.score(QUERY, ["a ferry"])

@@ -17,6 +17,7 @@ from .description import Description
 from .layer import Layer, make_layer, read_layer
 from .rehearsal import Rehearsal
 from .segment import Segment
+from .turns import Turner
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,7 @@ class Decoder:
         self.description, self.shape, self.placement = description, description.decoder, placement
         self.ops, self._checkpoint = ops_for(placement.device, placement.dtype), checkpoint
         self._products = PRODUCTS[numerics.products](self.ops, placement.device, placement.dtype)
-        self._frequencies = torch.tensor(description.rotary.frequencies, dtype=torch.float32, device=placement.device)
-        self._axes = torch.tensor(description.rotary.axes, device=placement.device)
+        self.turns = Turner(description.rotary, placement.device)
         self._script = script
         self.layers: list[Layer] = []
 
@@ -104,11 +104,6 @@ class Decoder:
             yield qkv[:, self.shape.heads :]
             if index < depth - 1:
                 delta = self.layers[index].finish(x, self._attend(batch, index, qkv))
-
-    def turns(self, positions: Tensor) -> Tensor:
-        """The rotary cosines and sines of positions [3, tokens]."""
-        angles = positions.T.index_select(1, self._axes) * self._frequencies
-        return torch.cat([angles.cos(), angles.sin()], dim=1)
 
     def _embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The residual stream, and each token's rotary cosines and sines."""

@@ -72,14 +72,14 @@ def environment(settings: Settings, model: Model) -> dict[str, str]:
 
 
 def engine_arguments(
-    settings: Settings, model: Model, depth: int, budget: int, folder: Path, adapters: int = 0, rank: int = 0
+    settings: Settings, model: Model, layers: range, budget: int, folder: Path, adapters: int = 0, rank: int = 0
 ) -> dict[str, Any]:
     """For an engine that runs in `folder`. With no `adapters` for requests to name, the model's own is merged."""
     longest = model.profile.pair_tokens + 1
     step_tokens = max(budget + budget // 8, longest)  # a batch's budget leaves out its heads
     arguments: dict[str, Any] = {
-        "model": _write_config(model, depth, longest, folder),
-        "model_loader_extra_config": _weights(model, depth, merge=not adapters),
+        "model": _write_config(model, len(layers), longest, folder),
+        "model_loader_extra_config": _weights(model, layers, merge=not adapters),
         "kv_transfer_config": {
             "kv_connector": "StoreConnector",
             "kv_connector_module_path": INTERNALS,
@@ -97,7 +97,7 @@ def engine_arguments(
     options = dict(settings.vllm_options or {})
     if settings.gpu_memory_utilization is None and "gpu_memory_utilization" not in options:
         # Nothing is generated, so the cache needs room for just the steps in flight. The share is then only checked.
-        cache_bytes = (2 * step_tokens + 1024) * token_bytes(settings, model, depth)
+        cache_bytes = (2 * step_tokens + 1024) * token_bytes(settings, model, len(layers))
         arguments |= {"kv_cache_memory_bytes": cache_bytes, "gpu_memory_utilization": 0.01}
     if adapters:
         # On a CPU, vLLM 0.26 gives a request with no adapter the one in the last slot, so that slot stays empty.
@@ -172,16 +172,18 @@ def _ropes(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
     return plain, {"mrope_section": rope["mrope_section"], "mrope_interleaved": axes != sorted(axes)}
 
 
-def _weights(model: Model, depth: int, merge: bool) -> dict[str, Any]:
+def _weights(model: Model, layers: range, merge: bool) -> dict[str, Any]:
     profile = model.profile
     prefix = f"{model.description.decoder_prefix}."
-    names = {name.removeprefix(prefix): name for name in tensor_names(model.description) if name.startswith(prefix)}
+    tensors = {}  # from vLLM's name to the checkpoint's. Its layers count from the band's first.
+    for source in tensor_names(model.description):
+        kind, number, *rest = source.removeprefix(prefix).split(".")
+        if kind != "layers":
+            tensors[source.removeprefix(prefix)] = source
+        elif int(number) in layers:
+            tensors[".".join([kind, str(layers.index(int(number))), *rest])] = source
     return {
         "model": str(profile.files.folder.absolute()),
         "adapter": str(profile.adapter_files.folder.absolute()) if merge and profile.adapter_files else None,
-        "tensors": {
-            name: source
-            for name, source in names.items()
-            if not name.startswith("layers.") or int(name.split(".")[1]) < depth
-        },
+        "tensors": tensors,
     }

@@ -8,8 +8,6 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 
-import torch
-
 from ...base import forks
 from ...base.extras import require
 from ...errors import SkimrankError
@@ -21,11 +19,11 @@ from ...store.entry import Entry
 from ...store.store import Store
 from ...store.tiers import Tiers
 from ..interface import Exit, Pair, filler
-from ..packing import run_head
 from ..scheduler import Stage, StoppedError
 from . import arguments
 from .adapters import export_adapters
 from .messages import Keep, Parcel, Request, Start, describe
+from .preamble import Preamble, blank_prefix
 from .process import EngineProcess
 from .receipts import KeepingExit, Ledger, Receipt
 
@@ -49,14 +47,14 @@ class VllmBackend:
         except SkimrankError:
             self._remove_folder()
             raise
-        self.engines: dict[int | None, EngineProcess] = {}  # by a readout's depth; None is `exact`
+        self.engines: dict[range | None, EngineProcess] = {}  # by a readout's layers; None is `exact`
         self.counts: Counter[str] = Counter()
         self._ledger = Ledger(0)  # until the engine for `exact` says how much room it has
         self._starting = threading.Lock()
         self._numbers = itertools.count()
         self._closed = False
         self._stage = lru_cache(8)(self._new_stage)
-        self._native_head = lru_cache(8)(self._run_head)
+        self._preamble = lru_cache(8)(self._new_preamble)
 
     def stage(self, exit_: Exit) -> Stage[Pair, float]:
         """An engine starts here, on the request's thread, so that the other goes on scoring meanwhile."""
@@ -68,11 +66,8 @@ class VllmBackend:
     def warm_up(self, exit_: Exit) -> None:
         model = self._model
         pair = filler(model, text_segment([model.prompter.filler_token]) if exit_.head is None else exit_.head, 1)
-        if exit_.prefixes == "int8":
-            shape = model.description.decoder
-            values = torch.zeros(exit_.depth, 2 * shape.kv_heads, 1, shape.head_dim, dtype=torch.int8)
-            scales = torch.ones(values.shape[:3], dtype=torch.float32)
-            pair = pair._replace(prefix=Entry(f"warm-up-{exit_.depth}", "", values, scales))
+        if _has_preamble(exit_):
+            pair = pair._replace(prefix=blank_prefix(model, exit_))
         self.stage(exit_).launch([pair])()
 
     def close(self) -> None:
@@ -81,7 +76,7 @@ class VllmBackend:
             while self.engines:
                 self.engines.popitem()[1].close()
         self._stage.cache_clear()
-        self._native_head.cache_clear()
+        self._preamble.cache_clear()
         self._remove_folder()
 
     def _new_stage(self, exit_: Exit) -> Stage[Pair, float]:
@@ -90,6 +85,7 @@ class VllmBackend:
     def _launch(self, exit_: Exit, pairs: Sequence[Pair]) -> Callable[[], Sequence[float]]:
         receipts = [pair.prefix for pair in pairs if isinstance(pair.prefix, Receipt)]
         to_fill = {receipt.key: receipt for receipt in self._ledger.admit(receipts)}
+        states = self._preamble(exit_).states([pair.prompt for pair in pairs]) if _has_preamble(exit_) else {}
         requests = []
         named: list[Entry] = []
         for pair in pairs:
@@ -97,14 +93,14 @@ class VllmBackend:
             if pair.prefix and (receipt := to_fill.get(pair.prefix.key)):
                 first = len(pair.prompt.head)
                 request = request._replace(keep=Keep(receipt.key, first, first + receipt.tokens))
-            requests.append(request)
+            requests.append(request._replace(states=states[pair.prompt]) if states else request)
             named += entries
         return self._send(exit_, requests, named, list(to_fill.values()))
 
     def _head(self, exit_: Exit, pair: Pair) -> Entry | None:
         """The keys and values that the pair's prefix follows, or None if the whole pair runs."""
-        if exit_.prefixes == "int8":
-            return self._native_head(exit_)
+        if _has_preamble(exit_):
+            return self._preamble(exit_).head
         if not isinstance(exit_, KeepingExit) or not pair.prefix:
             return None
         is_empty = isinstance(pair.prefix, Receipt) and not pair.prefix.is_filled
@@ -123,14 +119,20 @@ class VllmBackend:
         for receipt in to_fill:
             self._ledger.watch(receipt)
         released = self._ledger.take_released() if exit_.mode == "exact" else []
-        parcel = Parcel(next(self._numbers), requests, exit_.weights.numpy(), {}, released)
+        parcel = Parcel(
+            next(self._numbers), requests, exit_.weights.numpy(), {}, released, exit_.codec and exit_.codec.key
+        )
         engine = self._submit(exit_, parcel)
 
         def wait() -> Sequence[float]:
             reply = engine.reply(parcel.number)
             while reply.missing:  # never written, or evicted or deleted since; but the pairs still hold them
                 entries = {entry.key: entry for entry in named if not isinstance(entry, Receipt)}
-                parcel.enclosed.update({key: b"".join(entries[key].file_parts()) for key in reply.missing})
+                for key in reply.missing:
+                    is_codec = key == parcel.codec
+                    parcel.enclosed[key] = (
+                        pickle.dumps(exit_.codec) if is_codec else b"".join(entries[key].file_parts())
+                    )
                 reply = self._submit(exit_, parcel).reply(parcel.number)
             for receipt in to_fill:
                 receipt.is_filled = True
@@ -149,22 +151,22 @@ class VllmBackend:
         return self._submit(exit_, parcel)
 
     def _engine(self, exit_: Exit) -> EngineProcess:
-        depth = exit_.depth if exit_.mode == "fast" else None
-        if not (engine := self.engines.get(depth)):
+        band = range(exit_.first, exit_.depth) if exit_.mode == "fast" else None
+        if not (engine := self.engines.get(band)):
             with self._starting:
                 if self._closed:
                     raise StoppedError("the reranker is closed")
-                engine = self.engines[depth] = self.engines.get(depth) or self._start(depth)
+                engine = self.engines[band] = self.engines.get(band) or self._start(band)
         return engine
 
-    def _start(self, depth: int | None) -> EngineProcess:
+    def _start(self, band: range | None) -> EngineProcess:
         settings = self._settings
         model = self._model
-        if depth:  # one shallow engine at a time, or each new calibration would leave one behind
+        if band:  # one shallow engine at a time, or each new calibration would leave one behind
             for other in [other for other in self.engines if other]:
                 self.engines.pop(other).close()
-        adapters, rank = ({}, 0) if depth else self._adapters
-        layers = depth or model.description.decoder.layers
+        adapters, rank = ({}, 0) if band else self._adapters
+        layers = band or range(model.description.decoder.layers)
         start = Start(
             arguments.engine_arguments(settings, model, layers, self._budget, self._folder, len(adapters), rank),
             str(self._store.folder),
@@ -172,20 +174,22 @@ class VllmBackend:
             self._budgets.worker_host,
             model.prompter.image_token,
             adapters,
-            keeps_prefixes=not depth and settings.prefix_cache and model.profile.order == "document-first",
-            score_head=None if depth or model.score_head.is_dot_product else pickle.dumps(model.score_head),
+            keeps_prefixes=not band and settings.prefix_cache and model.profile.order == "document-first",
+            score_head=None if band or model.score_head.is_dot_product else pickle.dumps(model.score_head),
+            rotary=model.description.rotary,
         )
         engine = EngineProcess(start, self._folder, arguments.environment(settings, model))
-        if not depth:
-            self._ledger = Ledger(engine.ready.shelf_bytes // arguments.token_bytes(settings, model, layers))
+        if not band:
+            self._ledger = Ledger(engine.ready.shelf_bytes // arguments.token_bytes(settings, model, len(layers)))
         return engine
 
-    def _run_head(self, exit_: Exit) -> Entry:
-        """For `fast` mode, laid out as a prefix. A shallow engine may be replaced, so it keeps nothing for us."""
+    def _new_preamble(self, exit_: Exit) -> Preamble:
         if not self._engine(exit_).ready.has_plain_cache:
             raise SkimrankError(
                 "stored prefixes need an unquantised cache and vLLM's FLASH_ATTN, FLASHINFER or TRITON_ATTN backend"
             )
-        assert exit_.head is not None
-        states = run_head(self._model, self._tiers, exit_.head, exit_.depth)
-        return Entry(f"head-{exit_.head.key}-{exit_.depth}", "", states.transpose(1, 2).contiguous().cpu())
+        return Preamble(self._model, self._tiers, exit_)
+
+
+def _has_preamble(exit_: Exit) -> bool:
+    return exit_.mode == "fast" and exit_.prefixes is not None

@@ -14,15 +14,11 @@ from skimrank_kernels.scatter import Loads, gather, load_table, scatter_torch, s
 from skimrank_kernels.sequences import Ints
 
 from ...base.devices import Placement
-from ...store.budgets import default_gpu_bytes
 from ...store.entry import Entry
-from ...store.store import Store
-from ...store.tiers import Tiers
+from ..codec import Decoded
 from ..packing import Visuals, gather_features, upload
-from .messages import Parcel, Request, Start
-from .shelf import Shelf
-
-Ticket = tuple[int, int]  # a parcel's number, and a request's index in it
+from .holding import Held, Holder, Ticket
+from .messages import Request, Start, is_coded, prefix_tokens
 
 # The attention backends that lay their cache out as `scatter` writes it.
 PLAIN_CACHES = {"FLASH_ATTN", "FLASHINFER", "TRITON_ATTN"}
@@ -42,13 +38,7 @@ class Inputs(NamedTuple):
     positions: Tensor  # [3, tokens]
     visual: Tensor  # [visual tokens]: indices into the above
     features: Tensor | None  # [mergers, visual tokens, hidden]
-
-
-class _Held(NamedTuple):
-    request: Request
-    entries: list[Entry]
-    weights: Tensor
-    query_entries: list[Entry]
+    states: Tensor | None  # [tokens, hidden]: in place of the ids' embeddings, where the layers are a band
 
 
 class Feeder:
@@ -56,53 +46,36 @@ class Feeder:
         self._placement = placement
         self._image_token = start.image_token
         self._first_head = first_head
-        # A second engine, and the vision tower, must still find room.
-        gpu_bytes = default_gpu_bytes(placement, 0) // 2 if start.gpu_bytes is None else start.gpu_bytes
-        shelf_gpu_bytes = gpu_bytes // 2 if start.keeps_prefixes else 0
-        shelf_host_bytes = start.host_bytes // 2 if start.keeps_prefixes else 0
-        self.shelf = Shelf(placement, shelf_gpu_bytes, shelf_host_bytes)
-        disk = Store(start.store).disk
-        self._tiers = Tiers(placement, disk, gpu_bytes - shelf_gpu_bytes, start.host_bytes - shelf_host_bytes)
+        holder = Holder(start, placement)
+        self.hold = holder.hold
+        self.shelf = holder.shelf
+        self._tiers = holder.tiers
+        self._held = holder.held
         self._ops = ops_for(placement.device, placement.dtype)
         self._scatter = scatter_triton if self._ops is TRITON else scatter_torch
         self._score_head = pickle.loads(start.score_head).to(placement.device) if start.score_head else None
-        self._held: dict[Ticket, _Held] = {}
         self._fed: set[Ticket] = set()
-
-    def hold(self, parcel: Parcel) -> set[str]:
-        """Keeps the parcel's entries until it has run, whatever happens to the store. Returns the keys not found."""
-        self.shelf.release(parcel.released)
-        found = {key: Entry.from_bytes(key, "", data) for key, data in parcel.enclosed.items()}
-        for key, entry in found.items():
-            self._tiers.host.put(key, entry, len(parcel.enclosed[key]))
-        keys = {key for request in parcel.requests for key in (*request.handles, *request.query_handles)}
-        found |= {key: self.shelf.entries[key] for key in keys if key in self.shelf.entries}
-        found |= self._tiers.fetch(keys - found.keys())
-        if missing := keys - found.keys():
-            return missing
-        weights = self._placement.upload(torch.from_numpy(parcel.weights))
-        for index, request in enumerate(parcel.requests):
-            entries = [found[key] for key in request.handles]
-            query_entries = [found[key] for key in request.query_handles]
-            self._held[parcel.number, index] = _Held(request, entries, weights, query_entries)
-        return set()
 
     def load(self, step: Sequence[Admitted], block: int, caches: Sequence[Tensor]) -> None:
         """Writes the stored keys and values that the prefix cache lacked into each layer's paged cache."""
+        wanted: dict[Decoded | None, list[tuple[Entry, Ints]]] = defaultdict(list)
+        for admitted in step:
+            held = self._held[admitted.ticket]
+            first = 0
+            for entry in held.entries if held.request.stored else ():
+                end = first + prefix_tokens(entry)
+                if (lacking := max(first, admitted.cached)) < end:
+                    slots = _slots(admitted, block, lacking, end)
+                    wanted[held.decoded if is_coded(entry) else None].append((entry, slots))
+                first = end
         # A launch takes entries of one dtype, with either all the model's heads or only this worker's.
         launches: dict[tuple[torch.dtype, int], list[tuple[Entry, Ints]]] = defaultdict(list)
-        for admitted in step:
-            request, entries, *_ = self._held[admitted.ticket]
-            first = 0
-            for entry in entries if request.stored else ():
-                _, vectors, tokens, _ = entry.values.shape
-                end = first + tokens
-                if admitted.cached < end:
-                    slots = _slots(admitted, block, max(first, admitted.cached), end)
-                    launches[entry.values.dtype, vectors // 2].append((entry, slots))
-                first = end
+        for decoded, items in wanted.items():
+            entries = (decoded or self._tiers.on_device)([entry for entry, _ in items])
+            for entry, (_, slots) in zip(entries, items, strict=True):
+                launches[entry.values.dtype, entry.values.shape[1] // 2].append((entry, slots))
         for (_, heads), items in launches.items():
-            prefixes = [entry.prefix for entry in self._tiers.on_device([entry for entry, _ in items])]
+            prefixes = [entry.prefix for entry, _ in items]
             targets = [slots for _, slots in items]
             loads = Loads(prefixes, targets, *upload(self._placement, load_table(prefixes, targets)))
             first_head = 0 if heads == caches[0].shape[1] else self._first_head
@@ -114,6 +87,7 @@ class Feeder:
         ids = []
         positions = []
         visuals = []
+        states = []
         for admitted in step:
             held = self._held[admitted.ticket]
             request = held.request
@@ -126,11 +100,13 @@ class Feeder:
             positions.append(_positions(request)[:, -count:])
             if visual := np.count_nonzero(ids[-1] == self._image_token):
                 visuals += _last_visuals(held, int(visual))
+            if held.states is not None:
+                states.append(held.states)
             self._fed.add(admitted.ticket)
         flat = np.concatenate(ids)
         arrays = np.concatenate(slots), flat, np.hstack(positions), np.flatnonzero(flat == self._image_token)
         features = gather_features(self._placement, self._tiers, visuals) if visuals else None
-        return Inputs._make([*upload(self._placement, *arrays), features])
+        return Inputs._make([*upload(self._placement, *arrays), features, torch.cat(states) if states else None])
 
     def keep(self, step: Sequence[Admitted], block: int, caches: Sequence[Tensor]) -> None:
         """Once the step has run, copies the keys and values that its requests ask for onto the shelf."""
@@ -165,7 +141,7 @@ class Feeder:
         return margins
 
 
-def _last_visuals(held: _Held, count: int) -> list[Visuals]:
+def _last_visuals(held: Held, count: int) -> list[Visuals]:
     """A request's last visual tokens. Those before them were in the prefix cache, or in its stored prefix."""
     request = held.request
     segments = [

@@ -130,7 +130,7 @@ class _Readout(Pooler):
 
 
 class StoreReranker(nn.Module, SupportsLoRA):
-    """A decoder in Qwen3's layers, to the depth that its configuration gives. Qwen2's and Llama's lack two norms."""
+    """A decoder in Qwen3's layers, as many as its configuration gives. Qwen2's and Llama's lack two norms."""
 
     is_pooling_model = True
     packed_modules_mapping = Qwen3ForCausalLM.packed_modules_mapping
@@ -188,7 +188,8 @@ class StoreReranker(nn.Module, SupportsLoRA):
         slots, order = slot_mapping[: len(inputs.ids)].long().sort()
         rows = order[torch.searchsorted(slots, inputs.slots)]
         positions.index_copy_(1, rows, inputs.positions)
-        embeddings.index_copy_(0, rows, self.embed_input_ids(inputs.ids))
+        states = self.embed_input_ids(inputs.ids) if inputs.states is None else inputs.states.to(embeddings.dtype)
+        embeddings.index_copy_(0, rows, states)
         if inputs.features is not None:
             visual = rows[inputs.visual]
             embeddings.index_copy_(0, visual, inputs.features[0])

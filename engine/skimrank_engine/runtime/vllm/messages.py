@@ -12,6 +12,7 @@ from skimrank_kernels.sequences import Ints
 
 from ...base.hashing import digest
 from ...models.prompts import Prompt
+from ...models.rotary import Rotary
 from ...pairs.windows import NO_DOCUMENT, Window
 from ...store.entry import Entry
 from ..interface import Pair
@@ -39,6 +40,7 @@ class Request(NamedTuple):
     read: int  # trailing tokens that the readout pools
     keep: Keep | None = None
     query_handles: Sequence[str] = ()  # the keys of the query's sheets
+    states: NDArray[np.float32] | None = None  # [read, hidden]: in place of the tail's embeddings, under a band
 
 
 class Parcel(NamedTuple):
@@ -47,8 +49,9 @@ class Parcel(NamedTuple):
     number: int
     requests: list[Request]
     weights: NDArray[np.float32]  # the readout's
-    enclosed: dict[str, bytes]  # entries that a worker could not find
+    enclosed: dict[str, bytes]  # entries, or a codec, that a worker could not find
     released: Sequence[str] = ()  # the keys of receipts that no request will name again
+    codec: str | None = None  # the key of what decodes its prefixes, if they are codes
 
 
 class Reply(NamedTuple):
@@ -77,6 +80,7 @@ class Start(NamedTuple):
     keeps_prefixes: bool
     # Pickled, since a connection would pass tensors as handles to this process's memory.
     score_head: bytes | None = None  # if a parcel's weights cannot give the model's own score
+    rotary: Rotary | None = None  # for decoding, which turns each key to its position
 
 
 def describe(pair: Pair, image_token: int, pooled: bool, head: Entry | None) -> tuple[Request, list[Entry]]:
@@ -84,7 +88,7 @@ def describe(pair: Pair, image_token: int, pooled: bool, head: Entry | None) -> 
     prompt = pair.prompt
     if head:
         entries = [head, pair.prefix] if pair.prefix else [head]
-        stored = sum(entry.values.shape[2] for entry in entries)
+        stored = sum(map(prefix_tokens, entries))
         window = replace(NO_DOCUMENT, span=pair.window.span)
         body = np.zeros(stored - len(prompt.head), np.int64)
         placeholders = np.arange(len(body))
@@ -110,11 +114,19 @@ def describe(pair: Pair, image_token: int, pooled: bool, head: Entry | None) -> 
         row = len(tokens) - len(tail) + int(np.argmax(tail.ids == image_token))
         _stamp_content(tokens, row, prompt.tail.key, query_handles)
     if pooled:  # every token of the tail is read, so none may come from the cache
-        _stamp(tokens, len(tokens) - len(prompt.tail), secrets.token_bytes(STAMP))
-    read = len(prompt.tail) if pooled else 1
+        _stamp(tokens, len(tokens) - len(tail), secrets.token_bytes(STAMP))
+    read = len(tail) if pooled else 1
     sent = replace(prompt, features=()) if prompt.features else prompt  # one object is pickled once
     request = Request(sent, window, tokens, handles, stored, read, None, query_handles)
     return request, [*entries, *prompt.features]
+
+
+def is_coded(prefix: Entry) -> bool:
+    return prefix.values.dim() == 2
+
+
+def prefix_tokens(prefix: Entry) -> int:
+    return prefix.values.shape[0 if is_coded(prefix) else 2]
 
 
 def _stamp_content(tokens: Ints, row: int, *content: object) -> None:

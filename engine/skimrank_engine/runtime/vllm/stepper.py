@@ -8,7 +8,7 @@ from vllm import EngineArgs, LLMEngine, PoolingParams
 from vllm.lora.request import LoRARequest
 
 from . import internals  # noqa: F401 - registers the model and its loader
-from .feeder import Ticket
+from .holding import Ticket
 from .messages import Parcel, Ready, Start
 from .rendezvous import meet_in_a_file
 
