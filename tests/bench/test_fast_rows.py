@@ -49,3 +49,32 @@ def test_bad_options_are_named(cli, arguments, message):
     ran = cli("bench", *arguments)
     assert ran.status == 1
     assert message in ran.err
+
+
+LEAN = "--depth", 4, "--first", 3, "--tail", "short", "--components", 16
+
+
+def test_a_lean_setting_costs_what_calibration_says(cli, qwen, calibrations):
+    def row(*flags):
+        ran = cli("bench", "--model", qwen, "-r", "fast", "--no-errors", *SIZES, *flags)
+        assert ran.status == 0, ran.err
+        return json.loads(ran.out)["rows"][0]
+
+    lean = row(*LEAN)
+    ((_, calibration),) = calibrations
+    (trial,) = calibration.trials
+    assert lean["setting"] == "document-first, layers 3 to 4, 50% kept, short tail, 16 components"
+    assert lean["stored_bytes"] == pytest.approx(trial.bytes, abs=1)
+    assert lean["rms_error"] is None
+    assert lean["executed_tflops"] < row("--depth", 4)["executed_tflops"] / 2
+
+
+def test_eval_fits_to_a_teachers_file_of_the_collections_ids(cli, qwen, collection, calibrations, tmp_path):
+    lines = (f"q{query} Q0 d{id_} 0 {(query * id_) % 5} x\n" for query in range(10) for id_ in range(12))
+    (scores := tmp_path / "teacher.trec").write_text("".join(lines))
+    flags = "--mode", "fast", "--mode", "cascade", "--rescore", 1, "--calibrate", 4, "--queries", 1, "--candidates", 3
+    ran = cli("eval", collection, "--model", qwen, "--output", tmp_path, "--teacher", scores, *LEAN, *flags)
+    assert ran.status == 0, ran.err
+    ((_, calibration),) = calibrations
+    assert calibration.readout.teacher
+    assert "layers 3 to 4" in ran.out

@@ -165,7 +165,7 @@ def test_executed_flops_are_the_products_that_run(job, monkeypatch, mode):
         counted = engine.scheduler.call(count)
     shape = job.cost.shape
     wider = replace(shape, hidden=2 * shape.hidden)  # doubles every product, and leaves attention as it is
-    products = executed_flops(wider, pairs, route.exit) - executed_flops(shape, pairs, route.exit)
+    products = executed_flops(wider, pairs, route) - executed_flops(shape, pairs, route)
     assert products == pytest.approx(counted[torch.ops.aten.mm], rel=1e-3)
 
 

@@ -12,7 +12,8 @@ from skimrank_engine.scoring.readout import Readout
 from skimrank_engine.settings import Mode, Settings
 
 from ..local import Reranker
-from ..readouts import Examples, fitted_readout, model_identity
+from ..machine import describe_machine
+from ..readouts import Examples, fitted_readout, model_identity, with_teachers_scores
 from .costs import Costs
 from .journal import Journal, Outcome
 from .protocol import Protocol
@@ -65,7 +66,8 @@ def _outcomes(
         def outcome(mode: Mode, fused: bool) -> Outcome:
             fitted = _fitted(readout) if readout and mode != "exact" else None
             cascade = (protocol.rescore, weight if fused else None) if mode == "cascade" else None
-            identity = digest(model_identity(reranker, instruction), mode, fitted, cascade)
+            machine = describe_machine(engine.model.placement)
+            identity = digest(model_identity(reranker, instruction), machine, mode, fitted, cascade)
             return journal.complete(mode + variant, identity, task, partial(prepare, mode), partial(score, mode, fused))
 
         by_mode = {}
@@ -93,10 +95,12 @@ def _fitted(readout: Readout) -> object:
 
 
 def _calibrated(task: Task, protocol: Protocol, settings: Settings, folder: Path) -> Path:
-    """A readout fitted on the held-out queries, whose labels set only the fusion weight."""
+    """A readout fitted on the held-out queries and their labels."""
     run = {query: {task.contents[id_]: s for id_, s in task.first_stage[query].items()} for query in task.held_out}
-    qrels = {
-        query: {task.contents[id_]: task.qrels[query].get(id_, 0) for id_ in task.first_stage[query]} for query in run
-    }
+    # A relevant document that is no candidate keeps its own id, and still counts in the ideal ranking.
+    qrels = {query: {task.contents.get(id_, id_): grade for id_, grade in task.qrels[query].items()} for query in run}
     examples = Examples(task.documents(task.held_out), task.held_out, run, qrels, protocol.instruction)
-    return fitted_readout(settings, examples, protocol.calibration, folder)
+    options = with_teachers_scores(protocol.calibration, task.contents.get)
+    if "teacher" in options and "cascade" in protocol.modes:
+        options = {**options, "allow_cascade": True}
+    return fitted_readout(settings, examples, options, folder)

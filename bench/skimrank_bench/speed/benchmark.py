@@ -14,6 +14,7 @@ import torch
 
 from skimrank_engine.base.devices import choose_placement
 from skimrank_engine.errors import SkimrankError, blame
+from skimrank_engine.models.profile import load_profile
 from skimrank_engine.settings import Settings
 
 from ..machine import describe_machine
@@ -70,7 +71,9 @@ def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], obje
     """`settings` say how the model is loaded. The model is the plan's, and the store is the benchmark's own."""
     quieten_transformers()
     placement = choose_placement(settings.device, settings.dtype)
-    plan, rows = plan.completed(placement.on_gpu), []
+    asked = plan
+    plan = asked.completed(placement.on_gpu)
+    rows = []
     ceilings: dict[str, float] = {}
     model, weights = str(plan.model), "random" if plan.random_weights else "real"
     setup = json.loads(json.dumps(vars(plan), default=str))
@@ -81,10 +84,10 @@ def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], obje
         make = partial(random_checkpoint, model, work_dir, placement)
         checkpoint = in_own_thread(placement, make) if plan.random_weights else model
         setup["settings"] = {name: value for name, value in vars(settings).items() if value and name != "model"}
-        settings = replace(
-            settings, model=checkpoint, store=work_dir / "bench-store", text_as=settings.text_as or "pixels"
-        )
-        for kind in plan.workloads:
+        settings = replace(settings, model=checkpoint, store=work_dir / "bench-store")
+        sees = load_profile(settings).description.vision is not None
+        settings = replace(settings, text_as=settings.text_as or ("pixels" if sees else None))
+        for kind in [kind for kind in plan.workloads if sees or kind != "pages" or kind in asked.workloads]:
             query_lengths = plan.query_tokens if kind in MADE_UP else plan.query_tokens[:1]
             for candidates, tokens in product(plan.candidate_counts(kind, placement.on_gpu), query_lengths):
                 workload = make_workload(kind, settings, candidates, tokens, plan.repetitions or 1, plan.seed)
@@ -121,7 +124,7 @@ def quieten_transformers() -> None:
 
 
 def _score_in_float32(job: Job, announce: Callable[[str], object]) -> None:
-    if not any(row in OURS or row in PEERS for row in job.plan.rows):
+    if not job.plan.errors or not any(row in OURS or row in PEERS for row in job.plan.rows):
         return
     announce(f"{job.workload.name}: float32 logits")
     try:

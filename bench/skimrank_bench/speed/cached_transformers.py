@@ -9,6 +9,7 @@ from torch import Tensor
 
 from skimrank_engine.runtime.interface import Pair
 
+from ..plain_models import last_state_logits, load_plain
 from .job import Job, pair_length, stored_bytes
 from .padded import Runner
 from .rows import Row
@@ -30,9 +31,7 @@ def set_visual_cache(job: Job, row: Row) -> None:
 
 def load_whole_model(job: Job, dtype: torch.dtype | None = None) -> Any:
     """On the host, with the adapter merged."""
-    from transformers import AutoModelForImageTextToText
-
-    model = AutoModelForImageTextToText.from_pretrained(job.profile.files.folder, dtype=dtype or job.placement.dtype)
+    model = load_plain(job.profile.files.folder, dtype or job.placement.dtype)
     if job.profile.adapter_files:
         from peft import PeftModel
 
@@ -48,9 +47,8 @@ class CachedTransformers:
     def __init__(self, job: Job, compiled: bool = False, dtype: torch.dtype | None = None) -> None:
         self._job, self.cost, device = job, job.cost, job.placement.device
         model = load_whole_model(job, dtype)
-        vocabulary = model.get_output_embeddings().weight
-        yes, no = vocabulary[job.prompter.answers].float()
-        self._margin = (yes - no).to(device)
+        # Of the last norm's output, [pairs, hidden].
+        self.logits = last_state_logits(job.profile, job.prompter, device)
         self.decoder = model.get_decoder().to(device)
         for layer in self.decoder.layers if compiled else ():
             layer.compile(dynamic=True)
@@ -89,10 +87,6 @@ class CachedTransformers:
 
     def forward(self, batches: Sequence[tuple[dict[str, Any], Tensor]]) -> list[Tensor]:
         return [
-            self.margins(self.decoder(**inputs).last_hidden_state.flatten(0, 1).index_select(0, last))
+            self.logits(self.decoder(**inputs).last_hidden_state.flatten(0, 1).index_select(0, last))
             for inputs, last in batches
         ]
-
-    def margins(self, states: Tensor) -> Tensor:
-        """Of the last norm's output, [pairs, hidden]."""
-        return torch.mv(states.float(), self._margin)

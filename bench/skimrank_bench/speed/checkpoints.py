@@ -10,7 +10,12 @@ from skimrank_engine.settings import DEFAULT_MODEL
 from ..random_model import SHAPES, make_sensitive, random_model
 from .plan import SMALL_MODEL
 
-_SHAPE_OF = {DEFAULT_MODEL: "qwen3-vl-2b", SMALL_MODEL: "smolvlm-256m"}
+_SHAPE_OF = {
+    DEFAULT_MODEL: "qwen3-vl-2b",
+    SMALL_MODEL: "smolvlm-256m",
+    "jinaai/jina-reranker-m0": "jina-reranker-m0",
+    "Qwen/Qwen3-Reranker-0.6B": "qwen3-reranker-0.6b",
+}
 
 
 def random_checkpoint(model: str, work_dir: Path, placement: Placement) -> Path:

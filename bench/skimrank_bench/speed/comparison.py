@@ -23,7 +23,7 @@ def compare_rows(job: Job, rows: Sequence[Row], ceilings: Mapping[str, float]) -
         if row.system in OURS:
             set_headline(row, [nearest[name] for name in PEERS if name in nearest])
         if row.system not in INDEXING:
-            row.share_of_matrix_rate = ratio(row.tflops_per_second, ceilings.get(_ceiling(row.system)))
+            row.share_of_matrix_rate = ratio(row.tflops_per_second, ceilings.get(_ceiling(row)))
             row.with_vision_pps = _with_vision(job, row, nearest)
 
 
@@ -61,8 +61,8 @@ def _set_ratios(row: Row, others: Sequence[Row]) -> None:
     row.against = {name: value for name, value in ratios.items() if value}
 
 
-def _ceiling(system: str) -> str:
-    products = products_of(system)
+def _ceiling(row: Row) -> str:
+    products = "int8" if row.in_int8 else products_of(row.system)
     return "matrix_tflops" if products == "plain" else f"{products}_matrix_tflops"
 
 

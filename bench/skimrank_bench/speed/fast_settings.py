@@ -11,7 +11,7 @@ from skimrank_engine.settings import DEFAULT_CANDIDATES, DEFAULT_QUERIES
 
 from ..datasets import Dataset
 from ..random_model import random_text
-from ..readouts import Examples, fitted_readout
+from ..readouts import Examples, fitted_readout, with_teachers_scores
 from .job import Job
 from .rows import Row
 from .systems import CALIBRATED
@@ -32,7 +32,7 @@ def readout_of(job: Job, row: Row, changes: dict[str, Any]) -> Path:
     if row.readout:
         return Path(row.readout)
     workload = job.workload
-    options = job.plan.calibration
+    options = with_teachers_scores(job.plan.calibration, str)
     count = job.plan.calibration_queries or DEFAULT_QUERIES
     if row.system != CALIBRATED:
         # Speed does not depend on the readout's values, so the smallest calibration serves.

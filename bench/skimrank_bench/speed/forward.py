@@ -1,11 +1,12 @@
 """skimrank's forward pass alone, with what it computes and what it reads."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from typing import NamedTuple, cast
 
-from skimrank_engine.runtime.interface import Pair
+from skimrank_engine.runtime.interface import Exit, Pair
 from skimrank_engine.runtime.native import NativeBackend, Runner
 from skimrank_engine.scoring.routes import Route
 
@@ -35,16 +36,21 @@ def time_forward(job: Job, row: Row, ours: Ours, reranker: Reranker) -> None:
                 drop_prefixes(reranker)
             batches, fetching = clocked(partial(pair_batches, reranker, scored, route))
             pairs = list(chain(*batches))
-            flops += executed_flops(job.cost.shape, pairs, route.exit)
+            flops += executed_flops(job.cost.shape, pairs, route)
             # A cascade may score any document again, so every one is stored in both forms.
             stored = pairs if scored is request else chain(*pair_batches(reranker, request, route))
-            size += stored_bytes(whole if builds else stored)
+            if route.prefixes and not builds:
+                size += sum(route.prefixes.entry_bytes(pair.window) for pair in stored)
+            else:
+                size += stored_bytes(whole if builds else stored)
             if builds:
                 flops += building_flops(job.cost.shape, pairs)
                 seconds += fetching
             if is_timed:
                 runner = cast(NativeBackend, engine.backend).runner(route.exit)
-                seconds += engine.scheduler.call(partial(_forward, runner, batches, Stopwatch(job.placement)))
+                seconds += engine.scheduler.call(
+                    partial(_forward, runner, route.exit, batches, Stopwatch(job.placement))
+                )
     if is_timed:
         row.set_forward(seconds, flops, job.workload.pairs)
     row.stored_bytes = size / job.workload.pairs
@@ -73,9 +79,12 @@ def _passes(job: Job, ours: Ours, reranker: Reranker, request: Request) -> Itera
         yield _Pass(choose(None)[0], Request(request.query, in_exact))
 
 
-def _forward(runner: Runner, batches: Sequence[Sequence[Pair]], watch: Stopwatch) -> float:
+def _forward(runner: Runner, exit_: Exit, batches: Sequence[Sequence[Pair]], watch: Stopwatch) -> float:
+    """Packing is timed where it runs the layers under the band, or decodes."""
+    packing = watch if exit_.stand_in or exit_.codec else nullcontext()
     for batch in batches:
-        packed = runner.pack(batch)
+        with packing:
+            packed = runner.pack(batch)
         with watch:
             runner.forward(packed)
     return watch.seconds()

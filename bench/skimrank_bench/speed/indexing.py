@@ -31,9 +31,10 @@ _TRIED_ON_CPU = 2
 def time_our_indexing(job: Job, row: Row) -> None:
     """The wall clock covers drawing, encoding and writing to disk. The forward time is the tower's alone."""
     documents = job.documents_to_index
+    images = _images(job, documents)
     products: Products = "int8" if row.system.endswith("int8") else "plain"
     spec = job.profile.description.tower
-    sheets = [cut_patches(image, spec, job.profile.page.tile) for image in _images(job, documents)]
+    sheets = [cut_patches(image, spec, job.profile.page.tile) for image in images]
     with (
         TemporaryDirectory(dir=job.plan.work_dir) as store,
         peak_memory(job.placement) as peak,

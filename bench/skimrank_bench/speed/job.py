@@ -1,14 +1,17 @@
 """A workload, indexed: the very pairs that skimrank scores, for peers to score too."""
 
+import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from skimrank import Result
 from skimrank_engine.base.devices import choose_placement
+from skimrank_engine.base.hashing import digest
 from skimrank_engine.documents.source import Document
 from skimrank_engine.pairs.corpus import owners_of
 from skimrank_engine.runtime.interface import Pair
@@ -18,6 +21,7 @@ from skimrank_engine.settings import Mode
 
 from ..flops import Cost
 from ..local import Reranker
+from ..readouts import keep, model_identity
 from .plan import Plan
 from .rows import Row
 from .workloads import Request, Workload, documents_like
@@ -48,6 +52,7 @@ class Job(BareJob):
             engine = reranker.engine
             self.profile = engine.model.profile
             self.prompter = engine.model.prompter
+            self._identity = model_identity(reranker, workload.instruction)
             self.decoder_key = engine.model.identity.decoder_weights
             self.windower = engine.corpus.windower
             self.has_prefixes = engine.router.exact(workload.instruction).prefixes is not None
@@ -59,11 +64,16 @@ class Job(BareJob):
         self.visual_tokens = sum(pair.window.cells.shape[1] for pairs in self.timed for pair in pairs) / workload.pairs
 
     def score_in_float32(self) -> None:
-        """The vision tower too, and with no prefix."""
+        """The vision tower too, and with no prefix. That is slow, so the work folder keeps the logits."""
         timed = self.workload.timed
         requests = timed[: math.ceil(_COMPARED_PAIRS / len(timed[0].ids))]
-        with self.open(dtype="float32", prefix_cache=False, gpu_cache_bytes=0) as reranker:
-            self.float32 = [self._logits(reranker, request) for request in requests]
+        windows = [[pair.window.key for pair in pairs] for pairs in self.timed[: len(requests)]]
+        path = Path(str(self.plan.work_dir), f"float32-{digest(self._identity, requests, windows)[:16]}.json")
+        if not path.exists():
+            with self.open(dtype="float32", prefix_cache=False, gpu_cache_bytes=0) as reranker:
+                logits = [self._logits(reranker, request) for request in requests]
+            keep(path, json.dumps(logits).encode())
+        self.float32 = json.loads(path.read_bytes())
 
     def judge(self, row: Row, logits: Sequence[Sequence[float]], is_exact: bool = True) -> None:
         """`logits` are each timed query's. A mode that is not exact may cut long documents into other windows."""
@@ -122,5 +132,8 @@ def part_logits(results: Sequence[Result]) -> list[float]:
 
 
 def stored_bytes(pairs: Iterable[Pair]) -> int:
-    entries = (entry for pair in pairs for entry in ([pair.prefix] if pair.prefix else pair.features))
-    return sum(tensor.nbytes for entry in entries for tensor in entry.tensors)
+    """Of their visual tokens, or of the token ids of text that has none."""
+    return sum(
+        sum(tensor.nbytes for entry in pair.features for tensor in entry.tensors) or pair.window.ids.nbytes
+        for pair in pairs
+    )

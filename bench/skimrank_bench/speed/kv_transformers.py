@@ -93,7 +93,7 @@ class KvTransformers:
 
     def forward(self, batches: Sequence[dict[str, Any]]) -> list[Tensor]:
         decoder = self._whole.decoder
-        return [self._whole.margins(decoder(**inputs).last_hidden_state[:, -1]) for inputs in batches]
+        return [self._whole.logits(decoder(**inputs).last_hidden_state[:, -1]) for inputs in batches]
 
     def _build(self, pair: Pair) -> Tensor:
         from transformers import DynamicCache

@@ -76,4 +76,4 @@ class OpenVino:
         for index, batch in enumerate(batches):
             self._queue.start_async([tensor.numpy() for tensor in batch], index, share_inputs=True)
         self._queue.wait_all()
-        return [self._whole.margins(torch.from_numpy(states[index])) for index in range(len(batches))]
+        return [self._whole.logits(torch.from_numpy(states[index])) for index in range(len(batches))]

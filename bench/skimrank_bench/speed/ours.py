@@ -59,6 +59,7 @@ def measure_ours(job: Job, row: Row, ours: Ours, readout: Path | None = None) ->
         if ours.mode != "exact":
             fitted = reranker.engine.readouts.require(workload.instruction)
             row.setting = str(fitted.setting)
+            row.in_int8 = fitted.setting.int8
             row.agreement = fitted.agreement
             row.cache = "keys and values" if fitted.setting.uses_prefix else "visual tokens"
         _warm_up(job, ours, reranker)
@@ -77,6 +78,8 @@ def _warm_up(job: Job, ours: Ours, reranker: Reranker) -> None:
     modes: list[Mode] = ["exact", "fast"] if ours.mode == "cascade" else [ours.mode]
     for mode in modes:
         job.rank(reranker, every, mode)
+    if "fast" in modes:  # codes stay decoded from their second use, where a tier has room
+        job.rank(reranker, every._replace(query=workload.warm_up.query), "fast")
     if job.placement.on_gpu:
         job.rank(reranker, workload.warm_up, ours.mode)
 

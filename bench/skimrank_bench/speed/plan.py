@@ -45,6 +45,7 @@ class Plan:
     repetitions: int | None = None
     index_documents: int | None = None
     rounds: int = 1
+    errors: bool = True  # against float32
     fast: Mapping[str, Any] = field(default_factory=dict)  # fields of the named setting
     readouts: Sequence[Path] = ()  # each is a row
     calibration_queries: int | None = None

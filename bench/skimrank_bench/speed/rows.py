@@ -21,6 +21,7 @@ class Row:
     tier: str | None = None  # where the documents were
     cache: Cache | None = None
     setting: str | None = None  # of `fast`
+    in_int8: bool | None = None  # whether that setting has int8 products of its own
     readout: str | None = None  # the file that the user gave for it
     agreement: float | None = None  # with `exact`, as calibration found it
     forward_pps: float | None = None

@@ -58,6 +58,8 @@ def made_up_lengths(job: Job, passage_tokens: int) -> list[list[int]]:
     lengths follow the paper's ratios instead."""
     workload = job.workload
     ratio = _LONG_TEXT_PER_VISUAL if workload.kind == "long" else passage_tokens / PASSAGE_TOKENS
+    if workload.kind == "long" and job.profile.text_as == "tokens":
+        ratio = 1
     if workload.kind == "passages":
         ratio = passage_tokens * workload.pairs / sum(job.lengths)
     lengths = []

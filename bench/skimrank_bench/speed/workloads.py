@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from skimrank_engine.documents.geometry import PageFormat, Size
 from skimrank_engine.documents.source import Document
 from skimrank_engine.documents.typesetting import lines
 from skimrank_engine.errors import SkimrankError
-from skimrank_engine.models.profile import load_profile
+from skimrank_engine.models.profile import Profile, load_profile
 from skimrank_engine.models.prompts import Prompter
 from skimrank_engine.settings import Settings
 from skimrank_engine.workflows.calibration.lists import LEAST_QUERIES
@@ -68,27 +69,38 @@ def make_workload(
     queries = _queries(prompter, query_tokens, repetitions + LEAST_QUERIES, random.Random(seed))
     if kind not in MADE_UP:
         return _from_dataset(Dataset(kind), settings, count, repetitions, queries[repetitions:], chance)
-    made: list[Document]
+    made: Sequence[Document]
     if kind == "pages":
+        if profile.description.vision is None:
+            raise SkimrankError(f"{profile.files.name}: it reads only text, so it has no pages to time")
         made = [_page(int(tokens), page, chance) for tokens in _spread(*_PAGE_TOKENS, count, chance)]
-        if not page.tile and not settings.max_pixels:
+        # A model whose own budget is under this range shrinks each page, as it would in use.
+        if not page.tile and not settings.max_pixels and page.max_pixels >= _PAGE_TOKENS[0] * page.cell**2:
             settings = replace(settings, max_pixels=_PAGE_TOKENS[1] * page.cell**2)
     else:
-        # Sized for the usual query and font, so that another query length or font size reads the same documents.
-        usual = prompter.prompt(_queries(prompter, QUERY_TOKENS, 1, chance)[0], None, profile.order)
-        markers = len(prompter.image_open) + len(prompter.image_close)
-        mean, spread = _TEXTS[kind]
-        mean -= len(usual.head) + len(usual.tail)
-        unit = page.tile or page.cell
-        unit_tokens = page.text_side * unit / page.cell**2 + markers * unit / page.text_side
-        units = _spread(mean * (1 - spread) / unit_tokens, mean * (1 + spread) / unit_tokens, count, chance)
-        # Rounding the running total keeps the mean, even in units as coarse as a tile.
-        ends = map(round, accumulate(units, initial=0))
-        made = [_text((page.text_side, unit * max(end - start, 1)), page, chance) for start, end in pairwise(ends)]
+        made = _texts(kind, profile, prompter, count, chance)
     documents = {f"{kind}-{seed}-{count}-{number}": document for number, document in enumerate(made)}
     timed = [Request(query, chance.sample(list(documents)[:candidates], candidates)) for query in queries[:repetitions]]
     name = f"{candidates} {kind}" + (f", {query_tokens} query tokens" if query_tokens != QUERY_TOKENS else "")
     return Workload(name, kind, settings, documents, timed, queries[repetitions:])
+
+
+def _texts(kind: str, profile: Profile, prompter: Prompter, count: int, chance: random.Random) -> list[str]:
+    """Sized for the usual query and font, so that another query length or font size reads the same documents."""
+    page = profile.description.page
+    usual = prompter.prompt(_queries(prompter, QUERY_TOKENS, 1, chance)[0], None, profile.order)
+    mean, spread = _TEXTS[kind]
+    mean -= len(usual.head) + len(usual.tail)
+    if profile.description.vision is None:
+        lengths = map(round, _spread(mean * (1 - spread), mean * (1 + spread), count, chance))
+        return [prompter.shortened(random_text(length, chance), length) for length in lengths]
+    markers = len(prompter.image_open) + len(prompter.image_close)
+    unit = page.tile or page.cell
+    unit_tokens = page.text_side * unit / page.cell**2 + markers * unit / page.text_side
+    units = _spread(mean * (1 - spread) / unit_tokens, mean * (1 + spread) / unit_tokens, count, chance)
+    # Rounding the running total keeps the mean, even in units as coarse as a tile.
+    ends = map(round, accumulate(units, initial=0))
+    return [_text((page.text_side, unit * max(end - start, 1)), page, chance) for start, end in pairwise(ends)]
 
 
 def documents_like(workload: Workload, count: int, seed: int) -> dict[str, Document]:

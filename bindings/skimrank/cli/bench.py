@@ -13,7 +13,7 @@ from skimrank_engine.errors import SkimrankError, blame
 from skimrank_engine.settings import DEFAULT_MODEL, Settings, check_range
 
 from .bench_check import bench_check
-from .bench_options import Target, given
+from .bench_options import Components, FastInt8, First, MaxBytes, MaxLoss, TailForm, Target, Teacher, given
 from .bench_serve import bench_serve
 from .bench_tables import print_report
 from .options import Json, model_flags, parse_pair
@@ -51,14 +51,22 @@ def bench(
         int | None, typer.Option(help="In the indexing row: 1,000 passages, 128 pages or 50 long; 2 on a CPU.")
     ] = None,
     rounds: Annotated[int, typer.Option(help="Time every row this many times in turn, and keep its fastest.")] = 1,
+    errors: Annotated[bool, typer.Option(help="Run the model in float32 too, for each row's error.")] = True,
     batch_size: Annotated[list[int] | None, typer.Option(help="Peers try only these, instead of searching.")] = None,
     depth: Annotated[int | None, typer.Option(help="Layers in fast mode: 16, or 12 for SmolVLM.")] = None,
     keep: Annotated[float | None, typer.Option(help="The share of visual tokens that fast mode keeps: 0.5.")] = None,
+    first: First = None,
+    tail: TailForm = None,
+    components: Components = None,
+    fast_int8: FastInt8 = None,
     readout: Annotated[list[Path] | None, typer.Option(help="Also time fast mode with this readout file.")] = None,
     calibrate: Annotated[
         int | None, typer.Option(help="Also time the setting that calibration chooses on so many untimed queries.")
     ] = None,
     target: Target = None,
+    max_loss: MaxLoss = None,
+    max_bytes: MaxBytes = None,
+    teacher: Teacher = None,
     seed: Annotated[int, typer.Option(help="Varies the lengths and the queries.")] = 0,
     vllm_option: Annotated[
         list[str] | None, typer.Option(parser=parse_pair, metavar="NAME=VALUE", help="An argument for vLLM's engines.")
@@ -84,10 +92,11 @@ def bench(
         repetitions=repetitions,
         index_documents=index_documents,
         rounds=rounds,
-        fast=given(depth=depth, keep=keep),
+        errors=errors,
+        fast=given(depth=depth, keep=keep, first=first, tail=tail, components=components, int8=fast_int8),
         readouts=readout or (),
         calibration_queries=calibrate,
-        calibration=given(target=target),
+        calibration=given(target=target, max_loss=max_loss, max_bytes=max_bytes, teacher=teacher),
         seed=seed,
         vllm_options=dict(cast(list[tuple[str, Any]], vllm_option or [])),
         work_dir=work_dir,

@@ -9,7 +9,7 @@ from skimrank_engine.api.values import require
 from skimrank_engine.errors import SkimrankError, listed, printable
 from skimrank_engine.settings import DEFAULT_RESCORE, Mode, Order, Settings
 
-from .bench_options import Target, given
+from .bench_options import Components, FastInt8, First, MaxBytes, MaxLoss, TailForm, Target, Teacher, given
 from .options import Encoding, Instruction, Json, model_flags, parse_pair
 from .output import note, print_json, print_table
 
@@ -59,9 +59,16 @@ def evaluate(
     instruction: Instruction = None,
     calibrate: Annotated[int, typer.Option(help="Fit the readout on so many queries, which are not tested.")] = 0,
     target: Target = None,
+    max_loss: MaxLoss = None,
+    max_bytes: MaxBytes = None,
+    teacher: Teacher = None,
     fast_order: Annotated[Order | None, typer.Option(help="With --calibrate: the prompt order.")] = None,
     depth: Annotated[int | None, typer.Option(help="With --calibrate: the layers that run.")] = None,
     keep: Annotated[float | None, typer.Option(help="With --calibrate: the share of visual tokens.")] = None,
+    first: First = None,
+    tail: TailForm = None,
+    components: Components = None,
+    fast_int8: FastInt8 = None,
     encoding: Encoding = "utf-8",
     as_json: Json = False,
 ) -> None:
@@ -91,7 +98,19 @@ def evaluate(
         rescore=rescore,
         instruction=instruction,
         calibration_queries=calibrate,
-        calibration=given(target=target, order=fast_order, depth=depth, keep=keep),
+        calibration=given(
+            target=target,
+            max_loss=max_loss,
+            max_bytes=max_bytes,
+            teacher=teacher,
+            order=fast_order,
+            depth=depth,
+            keep=keep,
+            first=first,
+            tail=tail,
+            components=components,
+            int8=fast_int8,
+        ),
     )
     if len(datasets) > 1 and (run or qrels):
         raise SkimrankError("--run and --qrels belong to one collection; evaluate each on its own")

@@ -1,14 +1,14 @@
 """An Excel workbook's cells, as the text that a CSV file of them would hold. It streams."""
 
-import datetime
-import re
-import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import ZipFile
 
 from ..base.extras import require
+from ..documents.converters.archives import check_archive
+from ..documents.converters.workbooks import cell_text, open_workbook
 from ..errors import SkimrankError, blame, printable
 
 # A cell may refer to any of the workbook's strings, so all of those are held in memory.
@@ -29,7 +29,7 @@ class Worksheet(NamedTuple):
                 where = f"{self.where}, row {number}"
                 if any(map(_is_uncalculated, values, formulas)):
                     raise SkimrankError(f"{where}: a formula has no saved result; open the file and save it again")
-                cells = list(map(_text, values))
+                cells = list(map(cell_text, values))
                 while cells and not cells[-1]:
                     cells.pop()
                 yield where, cells
@@ -39,27 +39,21 @@ class Worksheet(NamedTuple):
 def visible_sheets(path: Path) -> Iterator[list[Worksheet]]:
     require("office", "openpyxl")
     with closing(_open(path, results=True)) as values, closing(_open(path, results=False)) as formulas:
-        sheets = []
-        for own, twin in zip(values.worksheets, formulas.worksheets, strict=True):
-            # Some programs record a wrong size, and rows past it would be dropped.
-            own.reset_dimensions()
-            twin.reset_dimensions()
-            if own.sheet_state == "visible":
-                sheets.append(Worksheet(f"{printable(path)}, sheet {own.title!r}", own.title, own, twin))
-        yield sheets
+        yield [
+            Worksheet(f"{printable(path)}, sheet {own.title!r}", own.title, own, twin)
+            for own, twin in zip(values.worksheets, formulas.worksheets, strict=True)
+            if own.sheet_state == "visible"
+        ]
 
 
 def _open(path: Path, results: bool) -> Any:
-    from zipfile import ZipFile
-
-    import openpyxl
-
-    with _damage_blamed(printable(path)), warnings.catch_warnings(action="ignore"):  # of styles that it does not know
-        with ZipFile(path) as archive:
+    with _damage_blamed(printable(path)):
+        with blame(printable(path), SkimrankError), ZipFile(path) as archive:
+            check_archive(archive)
             held = sum(part.file_size for part in archive.infolist() if "/worksheets/" not in part.filename)
-        if held > _MOST_STRING_BYTES:
-            raise SkimrankError(f"{printable(path)}: it unpacks to over {_MOST_STRING_BYTES:,} bytes; save it as CSV")
-        return openpyxl.load_workbook(path, read_only=True, data_only=results, keep_links=False)
+            if held > _MOST_STRING_BYTES:
+                raise SkimrankError(f"it unpacks to over {_MOST_STRING_BYTES:,} bytes; save it as CSV")
+        return open_workbook(path, results)
 
 
 @contextmanager
@@ -77,22 +71,3 @@ def _damage_blamed(where: str) -> Iterator[None]:
 def _is_uncalculated(result: Any, formula: Any) -> bool:
     """Libraries write formulas and leave their results to a spreadsheet. An empty text as a result has another type."""
     return bool(formula.data_type == "f" and result.value is None and result.data_type == "n")
-
-
-def _text(cell: Any) -> str:
-    from openpyxl.utils.escape import unescape
-
-    value = cell.value
-    if value is None:
-        return ""
-    if isinstance(value, str):
-        return unescape(value)
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return str(value.date())
-    if isinstance(value, int | float) and float(value).is_integer():
-        # An id such as 007 is often the number 7 in the format 000.
-        digits = len(cell.number_format) if re.fullmatch("0+", cell.number_format) else 0
-        return str(int(value)).zfill(digits)
-    return str(value)
