@@ -8,6 +8,8 @@ from importlib.util import find_spec
 
 import pytest
 
+import tiny
+
 pytestmark = pytest.mark.skipif(not (find_spec("openvino") and find_spec("nncf")), reason="needs the openvino extra")
 
 # It refuses every connection and look-up before it is made. Telemetry would send from a thread or a child process.
@@ -61,3 +63,11 @@ def test_a_later_run_converts_and_compiles_nothing(tmp_path, smol):
         written.append({path: path.stat().st_mtime_ns for path in tmp_path.glob("work/openvino-*/**/*.*")})
     assert written[0] == written[1]
     assert ".blob" in {path.suffix for path in written[0]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("config", [tiny.jina_config(), tiny.text_config("qwen3")], ids=["jina", "qwen3"])
+def test_other_families_give_their_own_logits(tmp_path, config):
+    rows, _ = bench(tmp_path, tiny.save_model(tmp_path / "model", config), "openvino")
+    assert rows["openvino"]["note"] is None
+    assert rows["openvino"]["largest_error"] < 1e-3
