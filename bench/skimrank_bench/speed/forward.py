@@ -67,9 +67,9 @@ def drop_prefixes(reranker: Reranker) -> None:
 def _passes(job: Job, ours: Ours, reranker: Reranker, request: Request) -> Iterator[_Pass]:
     instruction = job.workload.instruction
     choose = partial(reranker.engine.router.choose, request.query, instruction)
-    in_exact = request.ids if ours.mode == "exact" else []
-    if ours.mode == "cascade":
-        results = job.rank(reranker, request, "cascade")
+    in_exact = request.ids
+    if ours.mode != "exact":  # `fast` too scores exactly where that costs less
+        results = job.rank(reranker, request, ours.mode)
         in_exact = [request.ids[result.index] for result in results if result.mode == "exact"]
     if len(in_exact) == len(request.ids):
         yield _Pass(choose(None)[0], request)
