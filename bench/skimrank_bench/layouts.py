@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -68,10 +69,11 @@ class Repository:
         """From a table's name and split to the patterns of its files."""
         from huggingface_hub import metadata_load
 
-        if not (card := self._fetch([_CARD]) / _CARD).is_file():
-            return {}
-        with blame(f"{self.name}: the `configs` of its {_CARD} cannot be read", Exception):  # YAML's errors too
+        card = self._fetch([_CARD]) / _CARD
+        configs = []
+        with suppress(Exception):  # most READMEs are no card, and need not be UTF-8 or start with valid YAML
             configs = (metadata_load(card) or {}).get("configs") or []
+        with blame(f"{self.name}: the `configs` of its {_CARD}", KeyError, TypeError, ValueError):
             return {str(config["config_name"]): _patterns(config) for config in configs}
 
     @cached_property

@@ -146,6 +146,12 @@ def test_a_card_may_put_the_tables_anywhere(tmp_path):
         Dataset(str(tmp_path), subset="en")
 
 
+def test_a_readme_that_is_no_card_changes_nothing(collection):
+    for content in ("Café".encode("cp1252"), b"---\n: [\n---\n"):
+        (collection / "README.md").write_bytes(content)
+        assert len(Dataset(str(collection)).queries) == 10
+
+
 def test_a_split_or_a_subset_is_never_guessed(tmp_path):
     folder = publish(tmp_path / "splits", pushed("dev", **TEXT_PARTS, qrels=QRELS) | pushed("train", qrels=OTHER_QRELS))
     with pytest.raises(SkimrankError, match="no qrels table for the split 'test', only for 'dev', 'train'"):

@@ -1,5 +1,6 @@
 """skimrank's rows: how each is set up, and `Reranker.rank` by wall clock."""
 
+import math
 import os
 import shutil
 from collections.abc import Iterator
@@ -60,7 +61,7 @@ def measure_ours(job: Job, row: Row, ours: Ours, readout: Path | None = None) ->
             fitted = reranker.engine.readouts.require(workload.instruction)
             row.setting = str(fitted.setting)
             row.in_int8 = fitted.setting.int8
-            row.agreement = fitted.agreement
+            row.agreement = fitted.agreement if math.isfinite(fitted.agreement) else None
             row.cache = "keys and values" if fitted.setting.uses_prefix else "visual tokens"
         _warm_up(job, ours, reranker)
         _time_rank(job, row, ours, reranker)

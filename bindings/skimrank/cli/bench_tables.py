@@ -70,7 +70,7 @@ def _with_name(row: dict[str, Any]) -> dict[str, Any]:
 
 def _remarks(row: dict[str, Any]) -> Iterator[str]:
     if row["setting"]:
-        was_chosen = row["readout"] or row["system"] == CALIBRATED
+        was_chosen = (row["readout"] or row["system"] == CALIBRATED) and row["agreement"] is not None
         yield f"{row['system']}: {row['setting']}" + (f"; agreement {row['agreement']:.2f}" if was_chosen else "")
     if row["note"]:
         yield f"{row['system']}: {row['note']}"
