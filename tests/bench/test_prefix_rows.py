@@ -17,7 +17,7 @@ from skimrank_bench.speed.kv_transformers import KvTransformers
 from skimrank_bench.speed.plan import Plan
 from skimrank_bench.speed.rows import Row
 from skimrank_bench.speed.workloads import make_workload
-from skimrank_engine.scoring.prefixes import Prefixes
+from skimrank_engine.scoring.prefixes import Prefixes, _Item
 from skimrank_engine.settings import Settings
 
 CANDIDATES = 3
@@ -132,7 +132,10 @@ def test_building_flops_are_the_products_that_run(job, monkeypatch):
     pairs = job.timed[0]
     with job.open() as reranker:
         prefixes = reranker.engine.router.exact(None).prefixes
-        items = [prefixes._item(pair.window, pair.features) for pair in pairs]
+        items = [
+            _Item(pair._replace(prompt=prefixes._prompt), prefixes.forming.rows(pair.window, pair.features))
+            for pair in pairs
+        ]
         prefixes._launch(False, items)  # runs the prompt's head
         counted = products(lambda: prefixes._launch(False, items))
     shape = job.cost.shape
