@@ -24,7 +24,7 @@ def test_jinas_peers_score_its_own_pages_with_its_own_head(monkeypatch):
     assert all(peer.largest_difference < 1e-3 for peer in peers)
 
 
-def test_a_text_model_is_timed_on_text_and_its_float32_logits_are_kept(monkeypatch, tmp_path):
+def test_a_text_model_is_timed_on_text_and_its_float32_logits_are_kept(monkeypatch, tmp_path, caplog):
     monkeypatch.setitem(SHAPES, "qwen3-reranker-0.6b", tiny.text_config("qwen3", tie_word_embeddings=True))
     opened = []
     open_ = Job.open
@@ -42,5 +42,6 @@ def test_a_text_model_is_timed_on_text_and_its_float32_logits_are_kept(monkeypat
     assert all("go in as pixels" in row.note for row in indexing)
     assert run(rows=["exact"])[0].rms_error == exact.rms_error
     assert opened.count("float32") == 1
+    assert "was indexed with" not in caplog.text
     with pytest.raises(SkimrankError, match="no pages to time"):
         run(workloads=["pages"])

@@ -1,8 +1,9 @@
 """A whole run: every row of every workload, one at a time."""
 
 import json
+import logging
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -77,10 +78,8 @@ def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], obje
     ceilings: dict[str, float] = {}
     model, weights = str(plan.model), "random" if plan.random_weights else "real"
     setup = json.loads(json.dumps(vars(plan), default=str))
-    with nullcontext(plan.work_dir) if plan.work_dir else TemporaryDirectory(prefix="skimrank-bench-") as folder:
-        plan = replace(plan, work_dir=(work_dir := Path(folder)))
-        with blame(work_dir, OSError):
-            work_dir.mkdir(parents=True, exist_ok=True)
+    with _work_folder(plan.work_dir) as work_dir, _without_notice_of_other_weights():
+        plan = replace(plan, work_dir=work_dir)
         make = partial(random_checkpoint, model, work_dir, placement)
         checkpoint = in_own_thread(placement, make) if plan.random_weights else model
         setup["settings"] = {name: value for name, value in vars(settings).items() if value and name != "model"}
@@ -108,6 +107,29 @@ def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], obje
     return Report(model, weights, describe_machine(placement), ceilings, setup, rows, published)
 
 
+@contextmanager
+def _work_folder(kept: Path | None) -> Iterator[Path]:
+    with nullcontext(kept) if kept else TemporaryDirectory(prefix="skimrank-bench-") as folder:
+        with blame(folder, OSError):
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        yield Path(folder)
+
+
+@contextmanager
+def _without_notice_of_other_weights() -> Iterator[None]:
+    """The benchmark's store holds each model and precision on purpose."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return "was indexed with" not in str(record.msg)
+
+    log = logging.getLogger("skimrank")
+    log.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_shown)
+
+
 def time_row(job: Job, row: Row) -> None:
     """Fills in what the row's own measurement gives."""
     if row.system in _ON_THIS_THREAD:
@@ -117,10 +139,10 @@ def time_row(job: Job, row: Row) -> None:
 
 
 def quieten_transformers() -> None:
-    from transformers.utils import logging
+    from transformers.utils import logging as its_logging
 
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
+    its_logging.set_verbosity_error()
+    its_logging.disable_progress_bar()
 
 
 def _score_in_float32(job: Job, announce: Callable[[str], object]) -> None:
