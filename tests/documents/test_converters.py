@@ -97,6 +97,20 @@ def test_slides_are_pages():
     assert texts(saved(presentation)) == ["Fares\nin 2024\nBicycle\ngrouped\nsay this", "", "Owls\nnests\nbarn\ntawny"]
 
 
+def test_a_slides_diagram_is_read():
+    from pptx.opc.constants import CONTENT_TYPE, RELATIONSHIP_TYPE
+    from pptx.opc.package import Part
+    from pptx.opc.packuri import PackURI
+
+    presentation = deck("Route")
+    xml = (
+        b'<d xmlns:a="http://schemas.openxmlformats.org/drawingml/2006/main"><a:p><a:r><a:t>Pier</a:t></a:r></a:p></d>'
+    )
+    part = Part(PackURI("/ppt/diagrams/data1.xml"), CONTENT_TYPE.DML_DIAGRAM_DATA, presentation.part.package, xml)
+    presentation.slides[0].part.relate_to(part, RELATIONSHIP_TYPE.DIAGRAM_DATA)
+    assert texts(saved(presentation)) == ["Route\nPier"]
+
+
 def test_visible_sheets_are_pages():
     fares = [["Who", "Fare", "From"], [], ["Adult", None, datetime.date(2024, 5, 1)], [True, 0.25, 0.1 + 0.2]]
     workbook = book(Fares=fares, Secret=[["hidden"]], Empty=[])

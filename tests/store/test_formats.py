@@ -96,6 +96,22 @@ def test_the_format_2_store_opens_whole(released, load, tmp_path):
         reranker.index(DocumentFiles([tmp_path / "fare.txt"]))
 
 
+def test_the_format_3_store_opens_whole(released, load, caplog):
+    store = released(3)
+    expected = json.loads((HERE / "format-3" / "scores.json").read_text())
+    packs = {path: path.read_bytes() for path in store.rglob("*.pack")}
+    reranker = load(MODEL, store=store, text_as="tokens", max_pixels=8192)
+    assert list(reranker.ids()) == expected["ids"]
+    for mode in ("exact", "fast"):
+        assert reranker.score("ferry fare?", ids=expected["ids"], mode=mode) == pytest.approx(expected[mode], abs=1e-3)
+    for query, hits in expected["search"].items():
+        assert reranker.engine.store.text.search(query, 9) == [(*hit[:3], pytest.approx(hit[3])) for hit in hits]
+    assert "tower" not in vars(reranker.engine.model), "its visual tokens must not be encoded again"
+    assert packs
+    assert packs == {path: path.read_bytes() for path in store.rglob("*.pack")}, "nor its codes"
+    assert caplog.messages == []
+
+
 def test_entries_are_recorded_by_kind(released, load):
     store = released(1)
     load(MODEL, store=store, **SETTINGS).score("ferry", ids=["text", "pdf"], mode="fast")
