@@ -108,6 +108,15 @@ def test_a_record_that_is_not_cached_is_not_taken_for_none(hub, cut_off, load, l
     assert load(adapter="org/adapter").engine.model.profile.page.font_size == 10
 
 
+def test_a_vision_model_does_not_wait_for_saved_modules_that_are_not_cached(hub, cut_off, load, qwen, monkeypatch):
+    hub.publish("org/model", qwen, **{"modules.json": b"[]"})
+    files = "config.json", "preprocessor_config.json", "tokenizer.json", "model.safetensors"
+    cache_as_transformers_does("org/model", *files)
+    cut_off("silent")
+    monkeypatch.setattr("skimrank_engine.models.hub_client.SECONDS_IF_NEEDED", 2 * HANG_SECONDS)
+    assert load("org/model").score(QUERY, TEXTS) == load().score(QUERY, TEXTS)
+
+
 def test_a_new_commit_is_followed(hub, load, lora):
     for size in (10, 14):
         hub.publish("org/adapter", lora, **{"skimrank.json": json.dumps({"font_size": size}).encode()})

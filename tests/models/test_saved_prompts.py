@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import tiny
 from skimrank import SkimrankError
-from skimrank_engine.models.templates import template_style
+from skimrank_engine.models.templates import Splitting, template_style
 
 QUERY = " ferry fare? "
 TEXTS = ["The ferry costs 4 euros.", ' "Barn owls" hunt at dusk \n', "bal dor " * 40]
@@ -93,7 +93,13 @@ def test_real_weights_match_sentence_transformers(load, tmp_path):
         f'<|im_start|>user\nDoes this answer "{content("query")}"?\n\n{content("document")}\n\nYes or No?<|im_end|>\n'
     )
     other = f'<|im_start|>user\n{content("document")}\n\nDoes it answer "{content("query")}"?<|im_end|>\n'
-    texts = ["The ferry costs 4 euros.", "Barn owls hunt at dusk.\n", " 東京 has many trains!", "Tickets: €4. " * 60]
+    texts = [
+        "The ferry costs 4 euros.",
+        "Barn owls hunt at dusk.\n",
+        " 東京 has many trains!",
+        "4 euros",
+        "Tickets: €4. " * 60,
+    ]
     for name, template in {"query-first": turn, "document-first": other}.items():
         encoder = cross_encoder("HuggingFaceTB/SmolLM2-135M-Instruct", template + ASKED, ("Yes", "No"))
         encoder.save(str(tmp_path / name), create_model_card=False)
@@ -138,6 +144,15 @@ def test_qwen3_vl_reranker_keeps_its_prompt_and_a_model_that_asks_otherwise_does
     own, other = (shutil.copytree(qwen, tmp_path / name) for name in ("own", "other"))
     assert load(save_description(own, judge + INSTRUCTED)).score(QUERY, TEXTS) == want
     assert load(save_description(other, INSTRUCTED)).engine.model.prompter.answers == [40, 50]
+
+
+def test_a_chat_template_that_names_the_roles_is_followed_without_modules(load, tmp_path):
+    folder = tiny.save_model(tmp_path, tiny.text_config("qwen3"))
+    want = load(folder, template=INSTRUCTED).score(QUERY, TEXTS)
+    (folder / "chat_template.jinja").write_text(STRUCTURED)
+    assert load(folder).engine.model.profile.style.name == "reranker"
+    (folder / "chat_template.jinja").write_text(INSTRUCTED)
+    assert load(folder).score(QUERY, TEXTS) == pytest.approx(want)
 
 
 def test_a_template_may_be_jinja_or_a_file(load, llama, tmp_path):
@@ -193,7 +208,7 @@ FIXED = st.lists(st.sampled_from(["<s>", "\n", " ", ":", '"', "Word"]), max_size
 @given(FIXED, FIXED, FIXED, st.permutations(["{query}", "{document}"]))
 def test_a_template_is_cut_without_loss_and_either_order_has_its_query_in_place(start, middle, end, places):
     template = start + places[0] + middle + places[1] + end
-    style = template_style(template, ["<s>"])
+    style = template_style(template, Splitting(["<s>"]))
     head, tail = style.frames[style.order]
     assert head + style.before_text + "{document}" + style.after_text + tail == template
     for order, sides in style.frames.items():

@@ -113,7 +113,9 @@ def _operation(name, function, arguments, options):
     function = _scaled_mm if name == "_scaled_mm" else function
     graph, queue = capture_on(card), current_stream(card).queue
     # During a capture nothing runs, so what would be written keeps its values.
-    out = arguments[0] if graph and written else function(*arguments, **options)
+    # An index that the capture has yet to compute holds poison, and only the result's shape is needed.
+    given = (*arguments[:2], arguments[2] * 0) if graph and name == "index_select" else arguments
+    out = arguments[0] if graph and written else function(*given, **options)
     fresh = [place(tensor, card) for tensor in _tensors_in(out) if not block_of(tensor)]
     if graph:
         graph.pooled += fresh

@@ -6,6 +6,7 @@ import torch
 
 import tiny
 from files import noise, pdf
+from published import Original
 from reference import Reference
 from skimrank_engine.workflows.training.lists import Example
 from skimrank_engine.workflows.training.recipe import Recipe
@@ -56,6 +57,19 @@ def test_scores_equal_the_engines_under_the_saved_adapter(request, tmp_path, loa
     np.testing.assert_allclose(student.scores(EXAMPLE), want, atol=1e-3, rtol=0)
     other = Example("p", "a much longer question than the other one?", ["images", "text"])
     np.testing.assert_allclose(student.logits([other, EXAMPLE])[1].tolist(), want, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["jina-reranker-m0", "qwen3-seq-cls", "llama-3"])
+def test_other_heads_and_a_template_are_trained_as_they_score(tmp_path, load, name):
+    original = Original(name, tmp_path)
+    documents = {id_: DOCUMENTS[id_] for id_ in ("text", "longer")}
+    base = load(original.folder, store=tmp_path / "store", **original.settings)
+    base.index(documents)
+    student = disturbed(base.engine)
+    student.save(tmp_path / "adapter")
+    want = load(tmp_path / "adapter").score(QUERY, list(documents.values()))  # it records its base and its template
+    assert np.abs(want - base.score(QUERY, ids=list(documents))).max() > 0.01
+    np.testing.assert_allclose(student.scores(Example("q", QUERY, list(documents))), want, atol=1e-3, rtol=0)
 
 
 def test_gradients_equal_those_of_the_whole_model_in_transformers(tmp_path, load, qwen):

@@ -3,20 +3,16 @@
 It is rendered once, in Jinja's sandbox, around stand-ins. So no user's text ever passes through it.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
 from ..errors import SkimrankError, blame
 from .style import PromptStyle
-from .templates import DOCUMENT, INSTRUCTION, QUERY, template_style
+from .templates import DOCUMENT, INSTRUCTION, QUERY, Splitting, template_style
 
 # Long, in mixed case and with markup, so that a template that cuts, folds or escapes its input shows itself.
 _PROBE = 'Aa <b> & "c"\n\né ' * 2_000 + "."
-
-
-class NoPairError(SkimrankError):
-    """The template is for chat, and gives the query or the document no place."""
 
 
 class ChatTemplate:
@@ -30,28 +26,29 @@ class ChatTemplate:
         )
         with blame("its chat template", TemplateError):
             self._template = environment.from_string(source, {"raise_exception": _raise, **variables})
-        self._structured = "{query}" not in self._try_flat() if structured is None else structured
+        self._structured = bool(structured)
+        if structured is None:
+            self._structured = not self._places_query()
 
-    def style(self, control_tokens: Collection[str], instruction: str) -> PromptStyle:
+    def style(self, splitting: Splitting, instruction: str) -> PromptStyle:
         plain = self._render(QUERY, DOCUMENT)
         if QUERY not in plain or DOCUMENT not in plain:
-            raise NoPairError("its chat template has no place for a query and a document")
+            raise SkimrankError("its chat template has no place for a query and a document")
         if self._render(_PROBE, _PROBE) != plain.replace(QUERY, _PROBE).replace(DOCUMENT, _PROBE):
             raise SkimrankError("its chat template rewrites the query or the document")
         instructed = self._render(QUERY, DOCUMENT, INSTRUCTION)
         if INSTRUCTION in instructed:
-            style = template_style(plain, control_tokens, instruction, instructed)
+            style = template_style(plain, splitting, instruction, instructed)
         else:
-            style = template_style(plain, control_tokens)
+            style = template_style(plain, splitting)
         padded = {"query": self._render(f" {QUERY} ", DOCUMENT), "document": self._render(QUERY, f" {DOCUMENT} ")}
         return replace(style, trimmed=tuple(role for role, rendered in padded.items() if rendered == plain))
 
-    def _try_flat(self) -> str:
-        self._structured = False
+    def _places_query(self) -> bool:
         try:
-            return self._render(QUERY, DOCUMENT)
+            return QUERY in self._render(QUERY, DOCUMENT)
         except SkimrankError:
-            return ""
+            return False
 
     def _render(self, query: str, document: str, instruction: str = "") -> str:
         texts = {"system": instruction} if instruction else {}

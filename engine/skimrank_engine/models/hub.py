@@ -40,6 +40,7 @@ class Files:
         if self._local and revision:
             raise SkimrankError(f"{name}: it is a folder, so it has no revision {revision!r}")
         self._revision = revision
+        self._is_hurried = False
         self._listing: list[str] | None = None  # the repository's files, once the hub has been asked
         # A snapshot's folder is named for its commit.
         self.folder = Path(name).expanduser() if self._local else self._snapshot()
@@ -75,6 +76,15 @@ class Files:
             absent.parent.mkdir(parents=True, exist_ok=True)
             absent.touch()
         return False
+
+    @contextmanager
+    def hurried(self) -> Iterator[None]:
+        """For files that start-up can do without: the hub gets as little time as when the cache can stand in."""
+        self._is_hurried = True
+        try:
+            yield
+        finally:
+            self._is_hurried = False
 
     def fetch(self, names: list[str]) -> list[Path]:
         if missing := [name for name in names if not self.has(name)]:
@@ -140,7 +150,8 @@ class Files:
             f"repository has no such file, name the folder {self.folder}"
         )
         with explained(self.name, failure):
-            self._listing = within(hub_client.SECONDS_IF_NEEDED, call)
+            seconds = hub_client.SECONDS_IF_CACHED if self._is_hurried else hub_client.SECONDS_IF_NEEDED
+            self._listing = within(seconds, call)
         return self._listing
 
 

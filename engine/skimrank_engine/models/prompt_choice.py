@@ -1,18 +1,27 @@
 """Which prompt a checkpoint gets: the user's, else the one that it was saved with, else its family's."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+
+from tokenizers import Tokenizer
 
 from ..documents.text import decoded
 from ..errors import SkimrankError, blame
 from ..settings import Settings
-from .chat_template import ChatTemplate, NoPairError
+from .chat_template import ChatTemplate
 from .description import Description
 from .hub import Files
-from .saved_prompt import MODULES, saved_answers, saved_instruction, saved_template, special_tokens
+from .saved_prompt import (
+    MODULES,
+    saved_answers,
+    saved_instruction,
+    saved_template,
+    special_tokens,
+    template_names_roles,
+)
 from .style import PromptStyle
-from .templates import template_style
+from .templates import Splitting, template_style
 
 
 def choose_style(settings: Settings, description: Description, files: Files, adapter: Files | None) -> PromptStyle:
@@ -47,15 +56,19 @@ def _given(template: str, description: Description, files: Files, owners: list[F
     """The answers stay those that the checkpoint would have had."""
     with blame("template", SkimrankError):
         if "{{" in template or "{%" in template:
-            style = ChatTemplate(template, special_tokens(files)).style(_control_tokens(files), "")
+            style = ChatTemplate(template, special_tokens(files)).style(_splitting(files), "")
         else:
-            style = template_style(template, _control_tokens(files))
-    answers: tuple[str | int, ...] = ()
+            style = template_style(template, _splitting(files))
+    return replace(style, answers=_usual_answers(description, owners), is_custom=True)
+
+
+def _usual_answers(description: Description, owners: list[Files]) -> tuple[str | int, ...]:
     with suppress(SkimrankError):
-        answers = _known(description, owners).answers
+        if saved := _saved_among(owners):
+            return saved_answers(saved)
     with suppress(SkimrankError):
-        answers = next(saved_answers(own) for own in owners if own.has(MODULES)) if _is_saved(owners) else answers
-    return replace(style, answers=answers, is_custom=True)
+        return _known(description, owners).answers
+    return ()
 
 
 def _named(name: str, description: Description, files: Files) -> PromptStyle:
@@ -77,34 +90,36 @@ def _known(description: Description, owners: list[Files]) -> PromptStyle:
 
 
 def _saved(description: Description, files: Files, owners: list[Files]) -> PromptStyle | None:
-    if description.vision is None:
-        return _read_saved(description, files, owners)
-    # A vision family has a prompt of its own. Qwen3-VL-Reranker's files repeat it with another default instruction,
-    # and some are broken, so they count only where they ask something else.
-    assert description.prompt is not None
-    with suppress(SkimrankError):
-        style = _read_saved(description, files, owners)
-        opening = description.prompt.frames[description.prompt.order][0].partition("<|im_end|>")[0]
-        if style and not (description.prompt.name == "reranker" and style.frames[style.order][0].startswith(opening)):
-            return style
+    own = description.prompt
+    if description.vision is None or own is None:
+        if saved := _saved_among(owners):
+            return _saved_style(description, files, saved, saved_answers(saved))
+        if template_names_roles(files):
+            return _saved_style(description, files, files, _usual_answers(description, owners))
+        return None
+    # Qwen3-VL-Reranker's files repeat its prompt with another default instruction, and the 8B's are broken. So a
+    # vision model's count only where they can be followed, and ask something else.
+    with ExitStack() as stack, suppress(SkimrankError):
+        for each in owners:
+            stack.enter_context(each.hurried())
+        if saved := _saved_among(owners):
+            style = _saved_style(description, files, saved, saved_answers(saved))
+            system_turn = own.frames[own.order][0].partition("<|im_end|>")[0]
+            is_same = own.name == "reranker" and style.frames[style.order][0].startswith(system_turn)
+            return None if is_same else style
     return None
 
 
-def _read_saved(description: Description, files: Files, owners: list[Files]) -> PromptStyle | None:
-    if not (saved := next((own for own in owners if own.has(MODULES)), None)):
-        return None
-    answers = saved_answers(saved)
+def _saved_among(owners: list[Files]) -> Files | None:
+    return next((own for own in owners if own.has(MODULES)), None)
+
+
+def _saved_style(description: Description, files: Files, saved: Files, answers: tuple[str | int, ...]) -> PromptStyle:
     try:
-        if (template := saved_template(saved)) is None:
-            raise NoPairError("it has no chat template")
-        style = template.style(_control_tokens(files), saved_instruction(saved))
+        style = saved_template(saved).style(_splitting(files), saved_instruction(saved))
     except SkimrankError as error:
         raise SkimrankError(f"{saved.name}: {error}; {_remedy(description)}") from error
     return replace(style, answers=answers, is_custom=True)
-
-
-def _is_saved(owners: list[Files]) -> bool:
-    return any(own.has(MODULES) for own in owners)
 
 
 def _remedy(description: Description) -> str:
@@ -113,6 +128,10 @@ def _remedy(description: Description) -> str:
     return f"give {needed}" + (f", or `prompt` ({names})" if names else "")
 
 
-def _control_tokens(files: Files) -> list[str]:
-    with blame(f"{files.name}: unusable tokenizer.json", KeyError, TypeError):
-        return [token["content"] for token in files.read_json("tokenizer.json")["added_tokens"]]
+def _splitting(files: Files) -> Splitting:
+    definition = files.read_text("tokenizer.json")
+    with blame(f"{files.name}: unusable tokenizer.json", Exception):
+        tokenizer = Tokenizer.from_str(definition)
+    control_tokens = [token.content for token in tokenizer.get_added_tokens_decoder().values()]
+    splitter = tokenizer.pre_tokenizer
+    return Splitting(control_tokens, not splitter or len(splitter.pre_tokenize_str("?\n")) == 1)

@@ -1,5 +1,6 @@
 """What a cross encoder that sentence-transformers saved says of its own prompt. Its files are read; no code is run."""
 
+import re
 from typing import Any
 
 from ..errors import SkimrankError, blame
@@ -34,14 +35,20 @@ def saved_instruction(files: Files) -> str:
     return (encoder.get("prompts") or {}).get(encoder.get("default_prompt_name")) or ""
 
 
-def saved_template(files: Files) -> ChatTemplate | None:
+def saved_template(files: Files) -> ChatTemplate:
     transformer = _optional(files, _TRANSFORMER)
     variables = dict((transformer.get("processing_kwargs") or {}).get("chat_template") or {})
     source = _source(files, variables.pop("chat_template", None) or "default")
     if source is None:
-        return None
+        raise SkimrankError("it has no chat template")
     layout = (transformer.get("modality_config") or {}).get("message", {}).get("format")
     return ChatTemplate(source, special_tokens(files) | variables, layout and layout == "structured")
+
+
+def template_names_roles(files: Files) -> bool:
+    """Whether its chat template was written for a query and a document, and not for chat."""
+    source = _source(files, "default") or ""
+    return all(re.search(f"[\"']{role}[\"']", source) for role in ("query", "document"))
 
 
 def special_tokens(files: Files) -> dict[str, str]:

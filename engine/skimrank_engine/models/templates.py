@@ -19,7 +19,14 @@ INSTRUCTION = "{instruction}"
 # A word ends a token, whatever follows it.
 _LAST_WORD_END = regex.compile(r"(?r)\p{L}\p{M}*")
 # Punctuation and line breaks can join the document's end. A space belongs to the word after it.
-_CLOSING = regex.compile(r"\S*(?:\s*\n)?")
+_CLOSING = regex.compile(r"^(\S*(?:\s*\n)?)(\s*\S)?")
+
+
+class Splitting(NamedTuple):
+    """What a template's cuts depend on, of a tokenizer."""
+
+    control_tokens: Collection[str]
+    joins_line_breaks: bool = True  # to the punctuation before them, as Qwen's and Llama 3's do and GPT-2's does not
 
 
 class _Cut(NamedTuple):
@@ -31,16 +38,17 @@ class _Cut(NamedTuple):
 
 
 def template_style(
-    template: str, control_tokens: Collection[str], instruction: str = "", instructed: str | None = None
+    template: str, splitting: Splitting, instruction: str = "", instructed: str | None = None
 ) -> PromptStyle:
     """`instructed` is the template for a request with an instruction, where `template` has no place for one."""
     if template.count(DOCUMENT) != 1 or QUERY not in template:
         raise SkimrankError(f"a template holds {DOCUMENT} once, and {QUERY}")
     if instructed is None and INSTRUCTION not in template:
         instructed = template.replace(QUERY, f"{INSTRUCTION} {QUERY}", 1)
-    controls = regex.compile(r"\L<tokens>", tokens=[*control_tokens, BREAK])
-    cut = _cut(template, controls)
-    instructed_cut = _cut(instructed, controls) if instructed else cut
+    controls = regex.compile(r"\L<tokens>", tokens=[*splitting.control_tokens, BREAK])
+    spaces = " " if splitting.joins_line_breaks else " \t\r\n"
+    cut = _cut(template, controls, spaces)
+    instructed_cut = _cut(instructed, controls, spaces) if instructed else cut
     if (instructed_cut.before, instructed_cut.after) != (cut.before, cut.after):
         raise SkimrankError("an instruction changes the text that borders the document")
     order: Order = "query-first" if QUERY in cut.head else "document-first"
@@ -60,7 +68,7 @@ def template_style(
     )
 
 
-def _cut(template: str, controls: regex.Pattern[str]) -> _Cut:
+def _cut(template: str, controls: regex.Pattern[str], spaces: str) -> _Cut:
     head, tail = template.split(DOCUMENT)
     run = controls.split(head)[-1]
     fixed = run.rpartition(QUERY)[2].rpartition(INSTRUCTION)[2]
@@ -69,13 +77,14 @@ def _cut(template: str, controls: regex.Pattern[str]) -> _Cut:
     elif fixed == run:
         before = fixed
     else:  # it may join the query's end, so only its spaces go with the document
-        before = fixed[len(fixed.rstrip(" ")) :]
+        before = fixed[len(fixed.rstrip(spaces)) :]
 
     run = controls.split(tail)[0]
-    closing = _CLOSING.match(run.partition(QUERY)[0].partition(INSTRUCTION)[0])
-    after = closing[0] if closing else ""
+    fixed = run.partition(QUERY)[0].partition(INSTRUCTION)[0]
+    after, following = _CLOSING.findall(fixed)[0]
     starts_line = after.endswith("\n") and after != run
-    return _Cut(head.removesuffix(before), before, after, tail.removeprefix(after), "x" if starts_line else "")
+    followed_by = (following or "x") if starts_line else ""
+    return _Cut(head.removesuffix(before), before, after, tail.removeprefix(after), followed_by)
 
 
 def _frames(cut: _Cut, controls: regex.Pattern[str]) -> Frames:

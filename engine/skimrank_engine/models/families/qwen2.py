@@ -7,7 +7,7 @@ from ..description import Description, LayerParts
 from ..style import BREAK
 from ..templates import template_style
 from . import llama
-from .qwen3_vl import CHAT_PROMPT, ENDING, TURN_MARKERS
+from .qwen3_vl import CHAT_PROMPT, ENDING, SPLITTING
 
 MODEL_TYPES = ("qwen2",)
 
@@ -23,7 +23,7 @@ _TASK = (
 # mixedbread's code tokenises the query, the document and the line breaks after them one by one.
 _PAIR = "query: {query}" + BREAK + "\ndocument: {document}" + BREAK + "\n" + _TASK + ENDING
 _MXBAI = replace(
-    template_style(_OPENING + _PAIR, TURN_MARKERS, instructed=_OPENING + "instruction: {instruction}\n" + _PAIR),
+    template_style(_OPENING + _PAIR, SPLITTING, instructed=_OPENING + "instruction: {instruction}\n" + _PAIR),
     name="mxbai",
     answers=("1", "0"),
     known_as="mxbai-rerank",

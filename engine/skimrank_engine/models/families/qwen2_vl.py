@@ -7,16 +7,16 @@ from ..description import Description, LibraryVision
 from ..style import PromptStyle
 from ..templates import template_style
 from . import qwen2_5_vl
-from .qwen3_vl import ENDING
+from .qwen3_vl import ENDING, SPLITTING
 
 MODEL_TYPES = ("qwen2_vl",)
 
 _TOWER = "transformers.models.qwen2_vl.modeling_qwen2_vl.Qwen2VisionTransformerPretrainedModel"
 # transformers leaves a nested configuration's default values out of its file.
-_VISION_DEFAULTS = {"patch_size": 14, "spatial_merge_size": 2}
+VISION_DEFAULTS = {"patch_size": 14, "spatial_merge_size": 2}
 
 _PAIR = "**Document**:\n{document}\n**Query**:\n{query}"
-_JINA = replace(template_style(_PAIR, (), instructed="{instruction}\n" + _PAIR), name="jina", last_token=100)
+_JINA = replace(template_style(_PAIR, SPLITTING, instructed="{instruction}\n" + _PAIR), name="jina", last_token=100)
 _JINA_OFFSET = -2.65
 _JINA_PIXELS = 602_112
 
@@ -40,7 +40,7 @@ _MONOQWEN = PromptStyle(
 
 
 def describe(config: dict[str, Any], preprocessor: dict[str, Any]) -> Description:
-    base = qwen2_5_vl.describe(config | {"vision_config": _VISION_DEFAULTS | config["vision_config"]}, preprocessor)
+    base = qwen2_5_vl.describe(config | {"vision_config": VISION_DEFAULTS | config["vision_config"]}, preprocessor)
     assert isinstance(base.vision, LibraryVision)
     base = replace(base, vision=replace(base.vision, implementation=_TOWER), other_prompts=(_MONOQWEN,))
     if "JinaVLForRanking" not in (config.get("architectures") or ()):

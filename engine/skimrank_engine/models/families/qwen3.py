@@ -7,7 +7,7 @@ from ..description import Description, LayerParts
 from ..style import yes_no_prompt
 from ..templates import template_style
 from . import llama
-from .qwen3_vl import ENDING, SYSTEM, TURN_MARKERS
+from .qwen3_vl import ENDING, SPLITTING, SYSTEM
 
 MODEL_TYPES = ("qwen3",)
 
@@ -15,7 +15,7 @@ _NO_THOUGHT = ENDING + "<think>\n\n</think>\n\n"
 _RERANKER = replace(
     template_style(
         SYSTEM + "\n<Query>: {query}\n<Document>: {document}" + _NO_THOUGHT,
-        TURN_MARKERS,
+        SPLITTING,
         instruction="Given a web search query, retrieve relevant passages that answer the query",
     ),
     name="reranker",
@@ -25,7 +25,7 @@ _RERANKER = replace(
 _TURNS = "<|im_start|>system\n{query}<|im_end|>\n<|im_start|>user\n{document}" + ENDING
 _INSTRUCTED_TURNS = _TURNS.replace("{query}", "<query>{query}</query>\n<instruction>{instruction}</instruction>")
 _ZERANK = replace(
-    template_style(_TURNS, TURN_MARKERS, instructed=_INSTRUCTED_TURNS),
+    template_style(_TURNS, SPLITTING, instructed=_INSTRUCTED_TURNS),
     name="zerank",
     answers=("Yes",),
     scale=1 / 5,

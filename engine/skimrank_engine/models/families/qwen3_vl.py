@@ -7,10 +7,11 @@ from ..description import Description, LayerParts, Merger, VisionNames, VisionSp
 from ..rotary import Rotary, frequencies, rope_parameters
 from ..shape import DecoderShape
 from ..style import PromptStyle, yes_no_prompt
+from ..templates import Splitting
 
 MODEL_TYPES = ("qwen3_vl",)
 
-TURN_MARKERS = "<|im_start|>", "<|im_end|>"
+SPLITTING = Splitting(("<|im_start|>", "<|im_end|>"))
 SYSTEM = (
     "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the Instruct "
     'provided. Note that the answer can only be "yes" or "no".<|im_end|>\n<|im_start|>user\n<Instruct>: {instruction}'
