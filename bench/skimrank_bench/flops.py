@@ -20,7 +20,7 @@ def read_config(model: str) -> dict[str, Any]:
             return dict(json.loads(Path(model).read_bytes()))
     if model in TEXT_MODELS:
         return TEXT_MODELS[model].config or read_config(TEXT_MODELS[model].hub_name)
-    return Files(model).read_json("config.json")
+    return dict(Files(model).read_json("config.json"))
 
 
 class Cost:

@@ -92,7 +92,7 @@ def _asking(folder: Path, chance: random.Random) -> Iterator[Case]:
             )
     Image.frombytes("RGB", (640, 480), chance.randbytes(640 * 480 * 3)).save(picture := folder / "query.jpg")
     for count in (1, 100):
-        command = ["rank", short, "--query-image", picture, *(f"--id={id_}" for id_ in lines[:count])]
+        command = ["rank", short, "--query-image", str(picture), *(f"--id={id_}" for id_ in lines[:count])]
         rank = methodcaller("rank", [short, picture], ids=lines[:count])
         yield Case(f"`exact`, {count} of one line, image query", rank, command)
 

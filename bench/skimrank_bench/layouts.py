@@ -70,7 +70,7 @@ class Repository:
         from huggingface_hub import metadata_load
 
         card = self._fetch([_CARD]) / _CARD
-        configs = []
+        configs: list[dict[str, Any]] = []
         with suppress(Exception):  # most READMEs are no card, and need not be UTF-8 or start with valid YAML
             configs = (metadata_load(card) or {}).get("configs") or []
         with blame(f"{self.name}: the `configs` of its {_CARD}", KeyError, TypeError, ValueError):

@@ -74,6 +74,7 @@ def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], obje
     placement = choose_placement(settings.device, settings.dtype)
     asked = plan
     plan = asked.completed(placement.on_gpu)
+    has_int8 = any(products_of(row) == "int8" for row in plan.rows)
     rows = []
     ceilings: dict[str, float] = {}
     model, weights = str(plan.model), "random" if plan.random_weights else "real"
@@ -93,9 +94,7 @@ def run_benchmark(plan: Plan, settings: Settings, announce: Callable[[str], obje
                 announce(f"{workload.name}: encoding")
                 job = Job(plan, workload)
                 _score_in_float32(job, announce)
-                measure = partial(
-                    measure_ceilings, placement, job.cost.shape, any(products_of(row) == "int8" for row in plan.rows)
-                )
+                measure = partial(measure_ceilings, placement, job.cost.shape, has_int8)
                 ceilings = ceilings or in_own_thread(placement, measure)
                 # A machine's speed drifts. Rows take turns, so that each meets it at its best.
                 rounds = [list(_measure(job, weights, announce)) for _ in range(plan.rounds)]

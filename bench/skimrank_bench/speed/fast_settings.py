@@ -24,7 +24,7 @@ _QUERY_WORDS = 10
 def fast_setting(job: Job) -> FastSetting:
     """Unless told: half of the visual tokens, and 16 layers of Qwen3-VL-2B's 28, or 12 of SmolVLM's 30."""
     depth = min(12 if job.profile.page.tile else 16, job.cost.shape.layers)
-    return FastSetting("document-first", **{"depth": depth, "keep": 0.5} | dict(job.plan.fast))
+    return replace(FastSetting("document-first", depth, 0.5), **job.plan.fast)
 
 
 def readout_of(job: Job, row: Row, changes: dict[str, Any]) -> Path:

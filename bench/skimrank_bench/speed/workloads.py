@@ -2,7 +2,6 @@
 
 import math
 import random
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
@@ -69,7 +68,7 @@ def make_workload(
     queries = _queries(prompter, query_tokens, repetitions + LEAST_QUERIES, random.Random(seed))
     if kind not in MADE_UP:
         return _from_dataset(Dataset(kind), settings, count, repetitions, queries[repetitions:], chance)
-    made: Sequence[Document]
+    made: list[Document]
     if kind == "pages":
         if profile.description.vision is None:
             raise SkimrankError(f"{profile.files.name}: it reads only text, so it has no pages to time")
@@ -78,8 +77,10 @@ def make_workload(
         if not page.tile and not settings.max_pixels and page.max_pixels >= _PAGE_TOKENS[0] * page.cell**2:
             settings = replace(settings, max_pixels=_PAGE_TOKENS[1] * page.cell**2)
     else:
-        made = _texts(kind, profile, prompter, count, chance)
-    documents = {f"{kind}-{seed}-{count}-{number}": document for number, document in enumerate(made)}
+        made = list(_texts(kind, profile, prompter, count, chance))
+    documents: dict[str, Document] = {
+        f"{kind}-{seed}-{count}-{number}": document for number, document in enumerate(made)
+    }
     timed = [Request(query, chance.sample(list(documents)[:candidates], candidates)) for query in queries[:repetitions]]
     name = f"{candidates} {kind}" + (f", {query_tokens} query tokens" if query_tokens != QUERY_TOKENS else "")
     return Workload(name, kind, settings, documents, timed, queries[repetitions:])
