@@ -45,7 +45,7 @@ def last_state_logits(profile: Profile, prompter: Prompter, device: torch.device
 def _jina_class() -> Any:
     from transformers import Qwen2VLForConditionalGeneration
 
-    class JinaVLForRanking(Qwen2VLForConditionalGeneration):
+    class JinaVLForRanking(Qwen2VLForConditionalGeneration):  # type: ignore[misc]
         def __init__(self, config: Any) -> None:
             super().__init__(config)
             hidden = config.text_config.hidden_size

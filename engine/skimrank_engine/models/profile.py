@@ -1,7 +1,7 @@
 """A model's description with the adapter's and the user's choices applied. It needs no weights."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ..documents.geometry import PageFormat
@@ -30,7 +30,7 @@ class Profile:
     description: Description
     style: PromptStyle
     template: str | None  # as the user gave them, for an adapter's record
-    answers: list[str] | None
+    answers: list[str | int] | None
     page: PageFormat
     text_as: TextAs
     order: Order
@@ -44,6 +44,12 @@ class Profile:
     @property
     def adapter_commit(self) -> str | None:
         return self.adapter_files.commit if self.adapter_files else None
+
+    @property
+    def recorded_settings(self) -> dict[str, Any]:
+        """With defaults filled in, so that an adapter does not depend on them."""
+        values = vars(self) | {"prompt": self.style.name} | (asdict(self.page) if self.description.vision else {})
+        return {name: values[name] for name in RECORDED_SETTINGS if values.get(name) is not None}
 
     @property
     def planner(self) -> Callable[[Source, PageFormat, TextAs, Limits, bool], Plan]:
@@ -64,7 +70,7 @@ def load_profile(settings: Settings) -> Profile:
         description,
         style,
         None if settings.template is None else template_text(settings.template),
-        None if settings.answers is None else list(map(str, style.answers)),
+        None if settings.answers is None else list(style.answers),
         _page_format(settings, description, files.name),
         text_as=settings.text_as or description.text_as,
         order=settings.order or style.order,
@@ -138,4 +144,4 @@ def _preprocessor(files: Files) -> dict[str, Any]:
     nested = None
     if not files.at_hand("preprocessor_config.json") and files.has("processor_config.json"):
         nested = files.read_json("processor_config.json").get("image_processor")
-    return nested or files.read_json("preprocessor_config.json")
+    return dict(nested or files.read_json("preprocessor_config.json"))

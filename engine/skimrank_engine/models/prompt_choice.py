@@ -53,13 +53,14 @@ def template_text(template: str | Path) -> str:
 
 
 def _given(template: str, description: Description, files: Files, owners: list[Files]) -> PromptStyle:
-    """The answers stay those that the checkpoint would have had."""
+    """The answers, or the token that its head reads, stay those that the checkpoint would have had."""
     with blame("template", SkimrankError):
         if "{{" in template or "{%" in template:
             style = ChatTemplate(template, special_tokens(files)).style(_splitting(files), "")
         else:
             style = template_style(template, _splitting(files))
-    return replace(style, answers=_usual_answers(description, owners), is_custom=True)
+    last_token = description.prompt.last_token if description.prompt else None
+    return replace(style, answers=_usual_answers(description, owners), last_token=last_token, is_custom=True)
 
 
 def _usual_answers(description: Description, owners: list[Files]) -> tuple[str | int, ...]:
@@ -96,6 +97,8 @@ def _saved(description: Description, files: Files, owners: list[Files]) -> Promp
             return _saved_style(description, files, saved, saved_answers(saved))
         if template_names_roles(files):
             return _saved_style(description, files, files, _usual_answers(description, owners))
+        return None
+    if own.last_token is not None:  # its head was trained on a token that no template can give
         return None
     # Qwen3-VL-Reranker's files repeat its prompt with another default instruction, and the 8B's are broken. So a
     # vision model's count only where they can be followed, and ask something else.

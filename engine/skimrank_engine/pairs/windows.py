@@ -135,13 +135,13 @@ class Windower:
                     if (tokens := min(tiles.rows * tiles.columns, left - self._markers)) > 0:
                         runs.append((tokens, tiles.columns))
                         left -= tokens + self._markers
-            ids = section.ids if section is first or section.sheets else self._without_lead(section.ids)
-            taken = min(len(ids), left)
-            truncated |= taken < len(ids)
+            text = section.ids if section is first or section.sheets else self._without_lead(section.ids)
+            taken = min(len(text), left)
+            truncated |= taken < len(text)
             if taken:
                 runs.append((taken, 0))
-                texts.append(ids[:taken])
-                is_closed = taken == len(ids)
+                texts.append(text[:taken])
+                is_closed = taken == len(text)
                 left -= taken
                 if section is first:  # each page's characters count from its own start
                     characters += section.starts.item(0), section.starts.item(taken)

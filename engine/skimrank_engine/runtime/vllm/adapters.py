@@ -12,7 +12,7 @@ from ...errors import SkimrankError, blame
 from ...models.adapter import Adapter
 from ...models.hub import Files
 from ...models.model import Model
-from ...models.profile import ADAPTER_RECORD, Profile
+from ...models.profile import ADAPTER_RECORD, RECORDED_SETTINGS, Profile
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM offers
 
@@ -35,10 +35,9 @@ def export_adapters(model: Model, named: Mapping[str, Any], folder: Path) -> tup
 def _check_record(files: Files, profile: Profile) -> None:
     """Adapters on one engine share its prompts and its stored documents."""
     record = files.read_json(ADAPTER_RECORD) if files.has(ADAPTER_RECORD) else {}
-    current = {"prompt": profile.style.name, "order": profile.order, "text_as": profile.text_as}
-    current |= {"template": profile.template, "answers": profile.answers}
-    current |= {name: getattr(profile.page, name) for name in ("font_size", "line_spacing", "max_pixels")}
-    for name, value in current.items():
+    current = profile.recorded_settings
+    for name in RECORDED_SETTINGS:
+        value = current.get(name)
         if record.get(name) not in (None, value):
             raise SkimrankError(f"it was trained with {name}={record[name]!r}, and this reranker has {value!r}")
 

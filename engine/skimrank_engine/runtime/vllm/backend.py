@@ -119,9 +119,8 @@ class VllmBackend:
         for receipt in to_fill:
             self._ledger.watch(receipt)
         released = self._ledger.take_released() if exit_.mode == "exact" else []
-        parcel = Parcel(
-            next(self._numbers), requests, exit_.weights.numpy(), {}, released, exit_.codec and exit_.codec.key
-        )
+        codec = exit_.codec.key if exit_.codec else None
+        parcel = Parcel(next(self._numbers), requests, exit_.weights.numpy(), {}, released, codec)
         engine = self._submit(exit_, parcel)
 
         def wait() -> Sequence[float]:

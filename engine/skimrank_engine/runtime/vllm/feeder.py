@@ -14,6 +14,7 @@ from skimrank_kernels.scatter import Loads, gather, load_table, scatter_torch, s
 from skimrank_kernels.sequences import Ints
 
 from ...base.devices import Placement
+from ...models.score_head import ScoreHead
 from ...store.entry import Entry
 from ..codec import Decoded
 from ..packing import Visuals, gather_features, upload
@@ -53,7 +54,8 @@ class Feeder:
         self._held = holder.held
         self._ops = ops_for(placement.device, placement.dtype)
         self._scatter = scatter_triton if self._ops is TRITON else scatter_torch
-        self._score_head = pickle.loads(start.score_head).to(placement.device) if start.score_head else None
+        head: ScoreHead | None = pickle.loads(start.score_head) if start.score_head else None
+        self._score_head = head.to(placement.device) if head else None
         self._fed: set[Ticket] = set()
 
     def load(self, step: Sequence[Admitted], block: int, caches: Sequence[Tensor]) -> None:

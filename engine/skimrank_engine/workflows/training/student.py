@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from ...errors import blame
-from ...models.profile import ADAPTER_RECORD, RECORDED_SETTINGS
+from ...models.profile import ADAPTER_RECORD
 from ...models.prompts import Prompt
 from ...pairs.corpus import Owners, owners_of
 from ...pairs.windows import Window
@@ -74,7 +73,9 @@ class Student:
     def save(self, folder: Path) -> None:
         with blame(folder, OSError):
             self._adapted.save_pretrained(str(folder), save_embedding_layers=False)
-            (folder / ADAPTER_RECORD).write_text(json.dumps(recorded_settings(self._pipeline), indent=2) + "\n")
+            (folder / ADAPTER_RECORD).write_text(
+                json.dumps(self._pipeline.model.profile.recorded_settings, indent=2) + "\n"
+            )
             # safetensors makes its file private, and a server often runs as another user.
             shutil.copymode(folder / ADAPTER_RECORD, folder / "adapter_model.safetensors")
 
@@ -127,15 +128,6 @@ class Student:
         with torch.autocast(placement.device.type, torch.bfloat16, enabled=placement.dtype == torch.bfloat16):
             states: Tensor = self._decoder(inputs_embeds=embeddings[rows], use_cache=False, **inputs).last_hidden_state
         return self._head.logits(states[list(range(len(pairs))), last.ravel().tolist()])
-
-
-def recorded_settings(pipeline: Pipeline) -> dict[str, Any]:
-    """With defaults filled in, so that the adapter does not depend on them."""
-    profile = pipeline.model.profile
-    values = vars(profile) | {"prompt": profile.style.name}
-    if profile.description.vision:
-        values |= asdict(profile.page)
-    return {name: values[name] for name in RECORDED_SETTINGS if values.get(name) is not None}
 
 
 def _keep_only(model: Any, path: str) -> Any:

@@ -26,7 +26,7 @@ from .preparation import Prepared, document_ids, prepare
 from .recipe import Recipe
 from .report import BEFORE, MEASURE, Report
 from .stages import TrainingStage, plan_stages
-from .student import Student, recorded_settings
+from .student import Student
 from .team import Team
 
 _LARGEST_GRADIENT_NORM = 1.0
@@ -172,7 +172,7 @@ def _plan(pipeline: Pipeline, prepared: Prepared, recipe: Recipe) -> dict[str, A
         "dtype": model.placement.dtype_name,
         "max_length": pipeline.settings.max_length,
         "visual_tokens": pipeline.settings.visual_tokens,
-        **recorded_settings(pipeline),
+        **model.profile.recorded_settings,
         **recipe.decisive,
         "teacher": prepared.teacher,
         "data": digest(vars(lists), sources, targets, qrels),
