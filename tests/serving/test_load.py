@@ -54,11 +54,16 @@ def test_memory_levels_off_and_every_request_is_answered(serve, load, texts, met
     reranker.calibrate(max_queries=8, order="document-first", depth=2, keep=0.5)
     release_memory(reranker.engine.model.placement)  # or what earlier tests left is freed part-way, and skews the trend
     client, outcomes, resident = serve(reranker), Counter(), []
+
+    def measured(number):
+        return varied_request(client, number), psutil.Process().memory_info().rss
+
     with ThreadPoolExecutor(8) as threads:
         for first in range(0, 6_000, 500):
-            outcomes.update(threads.map(lambda number: varied_request(client, number), range(first, first + 500)))
-            resident.append(psutil.Process().memory_info().rss)
-    print("resident MB after each 500 requests:", [size // 10**6 for size in resident])
+            statuses, sizes = zip(*threads.map(measured, range(first, first + 500)), strict=True)
+            outcomes.update(statuses)
+            resident.append(max(sizes))  # a single reading could fall just after the server gave memory back
+    print("most resident MB in each 500 requests:", [size // 10**6 for size in resident])
     assert outcomes == {(200, 200): 5_400, (400, 400): 600}
     assert cache / 2 < metric(client, "cache_bytes", tier="host") <= cache
     assert metric(client, "pending_requests") == metric(client, "queued_jobs") == 0

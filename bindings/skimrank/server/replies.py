@@ -118,7 +118,7 @@ class ModelList(TypedDict):
 
 
 def rerank_reply(request: RerankRequest, given: list[Given] | None, scored: Scored, model: str) -> RerankReply:
-    reply: RerankReply = {**_envelope(scored, model), "results": _ranked(request, scored)}
+    reply = cast(RerankReply, {**_envelope(scored, model), "results": _ranked(request, scored)})
     if given is not None and request.return_documents is not False:
         echoing = set()  # a document's text goes with its best page only, or a reply could be its square
         for row in reply["results"]:

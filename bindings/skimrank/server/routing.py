@@ -67,6 +67,7 @@ async def answer(request: Request, work: Callable[[], object]) -> Response:
     service.check_ready()
 
     def timed() -> Response:
+        service.trimmer.check()
         started = time.perf_counter()
         body = work()
         milliseconds = 1e3 * (time.perf_counter() - started)

@@ -14,6 +14,7 @@ from skimrank_engine.api.values import IndexCounts, PageOptions, TooLargeError
 from ..reranker import Reranker
 from .calibration import Calibrations
 from .documents import content_parts
+from .heap import Trimmer
 from .metrics import Metrics
 from .options import ServerOptions
 from .pages import PageReply, PageRequest, page_reply
@@ -34,6 +35,7 @@ class Service:
         self.metrics = Metrics(reranker)
         self.ranker = Ranker(self.engine, options, self.metrics.count_pairs)
         self.calibrations = Calibrations(reranker, options.instruction)
+        self.trimmer = Trimmer()
         self._drawing = threading.Semaphore(_PAGES_AT_ONCE)
         self._started = int(time.time())
         self.warm = False
