@@ -113,3 +113,13 @@ def test_llama_indexs_labels_are_not_numbers(target, folder, scores):
     assert ranked(book | {"source": "4", "total_pages": 4}, book | {"page_label": 2}) == {4: scores[4], 2: scores[2]}
     with pytest.raises(UnknownIdError, match="no page labelled '4'"):
         ranked(book | {"page_label": "4"})
+
+
+def test_chunks_of_a_file_with_no_pages_get_their_own_scores(target, reranker, folder, scores, texts):
+    documents = [Document(text, metadata={"source": "notes.MD"}) for text in texts[:3]]
+    documents.insert(1, Document("chunk", metadata={"source": str(folder / "sub/deck.pdf"), "page": 0}))
+    ranked = SkimrankCompressor(reranker=target, by_source=True).compress_documents(documents, QUERY)
+    got = {document.page_content: document.metadata["relevance_score"] for document in ranked}
+    own = {texts[result.index]: pytest.approx(result.score) for result in reranker.rank(QUERY, texts[:3])}
+    assert got == own | {"chunk": scores[1]}
+    assert list(got.values()) == sorted(got.values(), reverse=True)

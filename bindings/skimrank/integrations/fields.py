@@ -15,11 +15,18 @@ from skimrank_engine.settings import Mode
 from ..client import Client
 from ..places import Place, locate
 
+_UNPAGED = {".csv", ".docm", ".docx", ".htm", ".html", ".json", ".jsonl", ".md", ".rst", ".tsv", ".txt", ".xhtml"}
+
 
 class Asked(NamedTuple):
     query: str
-    candidates: Sequence[Any]  # documents; or under `by_id` ids, and under `by_source` places
+    candidates: Sequence[Any]  # documents; or under `by_id` ids, and under `by_source` some are places
     retriever_scores: Sequence[Any] | None
+
+
+class _Call(NamedTuple):
+    owners: list[int]  # for each of its ids or documents, the position of the candidate that it stands for
+    arguments: dict[str, Any]
 
 
 class RerankFields(BaseModel):
@@ -55,6 +62,10 @@ class RerankFields(BaseModel):
             raise ValueError("root and prefix need by_source=True")
         return self
 
+    def _is_by_source(self, source: object) -> bool:
+        """A file with no pages would give all its chunks one score, so each of those is read as it is."""
+        return self.by_source and PurePath(str(source)).suffix.lower() not in _UNPAGED
+
     def _place(self, name: str, source: object, page: int | None = None, label: str | None = None) -> Place:
         if not isinstance(source, str | os.PathLike):
             raise SkimrankError(f"{name}: its metadata names no file")
@@ -72,46 +83,55 @@ class RerankFields(BaseModel):
 
     def _rank(self, asked: Asked) -> list[Result]:
         """One result for each candidate that is kept, with `index` as its position."""
-        owners, arguments = self._arguments(asked)
-        return self._best(owners, self.reranker.rank(asked.query, **arguments))
+        calls = self._calls(asked)
+        return self._best(calls, [self.reranker.rank(asked.query, **call.arguments) for call in calls])
 
     async def _arank(self, asked: Asked) -> list[Result]:
-        owners, arguments = await asyncio.to_thread(self._arguments, asked)
-        return self._best(owners, await self.reranker.arank(asked.query, **arguments))
+        calls = await asyncio.to_thread(self._calls, asked)
+        return self._best(calls, [await self.reranker.arank(asked.query, **call.arguments) for call in calls])
 
-    def _arguments(self, asked: Asked) -> tuple[list[int], dict[str, Any]]:
-        """For `rank`, and before them the position of the candidate that each of its ids or documents stands for."""
-        groups = self._located(asked.candidates) if self.by_source else [[each] for each in asked.candidates]
-        owners = [position for position, group in enumerate(groups) for _ in group]
-        scores = asked.retriever_scores
+    def _calls(self, asked: Asked) -> list[_Call]:
+        """Stored pages and inline texts cannot share a call."""
+        candidates = list(enumerate(asked.candidates))
+        places = {position: each for position, each in candidates if isinstance(each, Place)}
+        others = [(position, each) for position, each in candidates if position not in places]
+        located = zip(places, self._located(list(places.values())) if places else [], strict=True)
+        pages = [(position, id_) for position, ids in located for id_ in ids]
+        kinds = [("ids", pages), ("ids" if self.by_id else "documents", others)]
+        return [self._call(kind, owned, asked.retriever_scores) for kind, owned in kinds if owned]
+
+    def _call(self, kind: str, owned: Sequence[tuple[int, Any]], scores: Sequence[Any] | None) -> _Call:
+        owners = [position for position, _ in owned]
         arguments = {
-            "ids" if self.by_id or self.by_source else "documents": [each for group in groups for each in group],
+            kind: [candidate for _, candidate in owned],
             "instruction": self.instruction,
             "retriever_scores": None if scores is None else [scores[owner] for owner in owners],
             "lower_is_better": self.lower_is_better,
             "fusion_weight": self.fusion_weight,
             "skip_unknown": self.skip_unknown,
         }
-        return owners, arguments | ({"mode": self.mode} if self.mode else {})
+        return _Call(owners, arguments | ({"mode": self.mode} if self.mode else {}))
 
     def _located(self, places: Sequence[Place]) -> list[list[Any]]:
         if isinstance(self.reranker, Client):
             return self.reranker.locate(places, self.prefix, self.skip_unknown)
         return locate(self.reranker.engine, places, self.prefix, self.skip_unknown)
 
-    def _best(self, owners: Sequence[int], results: Sequence[Result]) -> list[Result]:
+    def _best(self, calls: Sequence[_Call], rankings: Sequence[Sequence[Result]]) -> list[Result]:
+        """Scores of two calls can be compared, since even fused ones keep the scale of the model's."""
         best: dict[int, Result] = {}
-        for result in results:
-            result.index = owners[result.index]
-            best.setdefault(result.index, result)
-        return list(best.values())[: self.top_n]
+        for call, results in zip(calls, rankings, strict=True):
+            for result in results:
+                result.index = call.owners[result.index]
+                best.setdefault(result.index, result)
+        return sorted(best.values(), key=lambda result: -result.score)[: self.top_n]
 
     def _findings(self, result: Result) -> dict[str, object]:
         """For the metadata."""
         findings: dict[str, object] = {}
         if result.page is not None:
             findings["best_page"] = result.page
-        if self.by_source:
+        if self.by_source and result.id is not None:
             findings["stored_id"] = result.id
         if result.truncated:
             findings["truncated"] = True

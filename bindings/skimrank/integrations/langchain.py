@@ -46,10 +46,10 @@ class SkimrankCompressor(RerankFields, BaseDocumentCompressor):
         if self.by_id:
             return document.id
         source = document.metadata.get("source") or document.metadata.get("file_path")
-        if self.by_source:
+        if self._is_by_source(source):
             return self._place(name, source, self._page(document, name))
         content = self.content(document)
-        is_own_file = isinstance(content, os.PathLike) and source and Path(content).name == Path(source).name
+        is_own_file = isinstance(content, os.PathLike) and Path(content).name == Path(str(source)).name
         return (content, self._page(document, name)) if is_own_file else content
 
     def _page(self, document: Document, name: str) -> int | None:

@@ -45,12 +45,12 @@ class SkimrankPostprocessor(RerankFields, BaseNodePostprocessor):
         return Asked(query.query_str, [self._candidate(node.node) for node in nodes], scores)
 
     def _candidate(self, node: BaseNode) -> Any:
-        if self.by_source:
-            return self._node_place(node.metadata, f"node {node.node_id!r}")
+        file = node.metadata.get("file_path") or node.metadata.get("file_name")
+        if self._is_by_source(file):
+            return self._node_place(file, node.metadata, f"node {node.node_id!r}")
         return node.node_id if self.by_id else _document(node)
 
-    def _node_place(self, metadata: Mapping[str, Any], name: str) -> Place:
-        file = metadata.get("file_path") or metadata.get("file_name")
+    def _node_place(self, file: object, metadata: Mapping[str, Any], name: str) -> Place:
         label = metadata.get("page_label")
         if isinstance(label, str):  # PDFReader's, which is what the page calls itself
             return self._place(name, file, label=label)
