@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 from langchain_core.documents import Document
-from llama_index.core.schema import MetadataMode, NodeWithScore, TextNode
+from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle, TextNode
 
-from files import pdf
+from files import noise, pdf
 from skimrank import DocumentFiles, Reranker, SkimrankError, UnknownIdError
 from skimrank.integrations.langchain import SkimrankCompressor
 from skimrank.integrations.llama_index import SkimrankPostprocessor
@@ -123,3 +123,15 @@ def test_chunks_of_a_file_with_no_pages_get_their_own_scores(target, reranker, f
     own = {texts[result.index]: pytest.approx(result.score) for result in reranker.rank(QUERY, texts[:3])}
     assert got == own | {"chunk": scores[1]}
     assert list(got.values()) == sorted(got.values(), reverse=True)
+
+
+def test_llama_indexs_query_may_have_an_image(reranker, tmp_path):
+    noise(64, 64).save(path := tmp_path / "query.png")
+    nodes = [NodeWithScore(node=TextNode(text="bal"))]
+    (node,) = SkimrankPostprocessor(reranker=reranker).postprocess_nodes(nodes, QueryBundle("", image_path=str(path)))
+    assert node.score == pytest.approx(reranker.rank(path, ["bal"])[0].score)
+
+
+def test_a_path_to_locate_has_a_limit(client):
+    reply = client.post("/v1/locate", json={"places": [{"source": "a", "path": "a/" * 3_000}]})
+    assert (reply.status_code, "4,096" in reply.text) == (400, True)

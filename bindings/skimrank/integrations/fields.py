@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from skimrank_engine.api.files import Document
 from skimrank_engine.api.values import Result
 from skimrank_engine.errors import SkimrankError
 from skimrank_engine.settings import Mode
@@ -19,7 +20,7 @@ _UNPAGED = {".csv", ".docm", ".docx", ".htm", ".html", ".json", ".jsonl", ".md",
 
 
 class Asked(NamedTuple):
-    query: str
+    query: Document
     candidates: Sequence[Any]  # documents; or under `by_id` ids, and under `by_source` some are places
     retriever_scores: Sequence[Any] | None
 

@@ -14,6 +14,8 @@ from .documents import Given
 
 T = TypeVar("T")
 
+_LONGEST_PATH = 4_096
+
 # Without `fail_fast`, a long list of mistakes costs an error object each.
 Many: TypeAlias = Annotated[list[T], Field(fail_fast=True)]
 Count: TypeAlias = Annotated[int, Field(ge=0)]
@@ -120,8 +122,15 @@ class DeleteRequest(BaseModel):
 
 class LocateRequest(BaseModel):
     places: Many[Place]
-    prefix: str = ""
+    prefix: str = Field("", max_length=_LONGEST_PATH)
     skip_unknown: bool = False
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        """Every ending of a path is looked up."""
+        if any(max(len(place.source), len(place.path)) > _LONGEST_PATH for place in self.places):
+            raise ValueError(f"a path has at most {_LONGEST_PATH:,} characters")
+        return self
 
 
 # The fields above that can hold a list of documents, or as many of something else.
