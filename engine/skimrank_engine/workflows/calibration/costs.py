@@ -13,8 +13,8 @@ from ...scoring.subsampling import kept_tokens
 from ...settings import Order, Tail
 from .states import Sample
 
-# In the time that a byte arrives, a CPU with a fast disk does about 1,000 FLOPs, and an H100 on its bus 14,000.
-_FLOPS_A_BYTE = 4000
+# What an H100 does while a byte crosses its bus. A CPU waits less for its disk, but the bytes must also be kept.
+_FLOPS_A_BYTE = 14_000
 # Of whole layers on a CPU. The codec's product is bare, and gains all that int8 can.
 _INT8_GAIN = 1.5
 _BARE_INT8_GAIN = 2

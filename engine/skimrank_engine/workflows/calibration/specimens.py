@@ -29,6 +29,7 @@ _MOST_TOKENS_A_WINDOW = 192
 _STEP = 0.335
 _SPARE_COMPONENTS = 32
 _ITERATIONS = 2
+_TOKENS_A_SOUND_COMPONENT = 8
 
 
 class _Principal(NamedTuple):
@@ -131,5 +132,8 @@ def _principal_axes(rows: Tensor, components: int, seed: int) -> Tensor:
         subspace = torch.linalg.qr(across(along(subspace.T.contiguous())).T).Q
     projected = along(subspace.T.contiguous())  # [rank, tokens]
     variances, vectors = torch.linalg.eigh((projected @ projected.T).double() / len(rows))
-    axes = subspace @ (vectors * variances.clamp_min(0).sqrt()).flip(1)[:, :components].float()
+    deviations = variances.clamp_min(0).sqrt().flip(0)
+    # Late components vary more in new documents than in the sample, and would be clipped.
+    deviations = deviations.clamp_min(deviations[min(len(rows) // _TOKENS_A_SOUND_COMPONENT, rank - 1)])
+    axes = subspace @ (vectors.flip(1) * deviations)[:, :components].float()
     return torch.nn.functional.pad(axes, (0, components - axes.shape[1]))
