@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
@@ -14,10 +15,13 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from ..documents.page_text import page_texts
+from ..documents.scans import scanned_pages
 from ..documents.source import Source
+from ..documents.workers import in_worker
 from ..errors import SkimrankError
 
 TERM_BITS = 44
+_LONGEST_STAMP = 24  # terms
 
 # Accents, Hebrew and Arabic vowel marks, Arabic's stretching stroke, and what has no width. Russian's й is a letter.
 _IGNORED = regex.compile(
@@ -58,7 +62,14 @@ def page_terms(item: int | None, page: int | None, text: str) -> PageTerms:
 
 
 def source_terms(source: Source) -> list[PageTerms]:
-    return [page_terms(*page) for page in page_texts(source)]
+    """A scan with a stamp comes twice: with the stamp's terms, and as a page with none."""
+    pages = [page_terms(*page) for page in page_texts(source)]
+    sparse = [own for own in pages if 0 < own.counts.sum() <= _LONGEST_STAMP]
+    for item, (kind, data) in enumerate(source.items):
+        if kind == "pdf" and (numbers := [own.page for own in sparse if own.item == item and own.page]):
+            with suppress(SkimrankError):  # its text is still worth having
+                pages += [page_terms(item, number, "") for number in in_worker(scanned_pages, data, numbers)]
+    return pages
 
 
 def or_textless(outcome: list[PageTerms] | SkimrankError) -> list[PageTerms]:

@@ -21,6 +21,8 @@ _BATCH_BYTES = 8 << 20
 _BATCH_DOCUMENTS = 256
 
 _TEXTLESS = "FROM pages INDEXED BY pages_without_text CROSS JOIN documents USING (source) WHERE length = 0"
+# A scan with a stamp has two rows.
+_PAGES_OF = "SELECT item, page, MIN(length) AS length FROM pages WHERE source = ? GROUP BY item, page"
 
 
 class TextIndex:
@@ -54,8 +56,12 @@ class TextIndex:
     def page_counts(self, sources: Sequence[str]) -> dict[str, tuple[int, int]]:
         """Each source's pages, and those of them with no text."""
         database = self._current()
-        sql = "SELECT COUNT(*), COALESCE(SUM(length = 0), 0) FROM pages WHERE source = ?"
+        sql = f"SELECT COUNT(*), COALESCE(SUM(length = 0), 0) FROM ({_PAGES_OF})"
         return {source: database.query(sql, source)[0] for source in sources}
+
+    def pages_with_text(self, source: str) -> list[tuple[int | None, int | None]]:
+        """Each one's item and number."""
+        return self._current().query(f"SELECT item, page FROM ({_PAGES_OF}) WHERE length", source)
 
     def catch_up(self, progress: bool = False) -> None:
         """Reads the text that an older format did not index. It can be killed at any point, and goes on from there."""

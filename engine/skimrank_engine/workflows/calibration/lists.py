@@ -1,24 +1,28 @@
 """The queries and candidates that calibration fits on."""
 
 import heapq
+import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import TypeVar
 
 from ...base.page_ids import page_id, split_page
 from ...datasets.trec import Run
-from ...documents.plan import searchable_text
+from ...documents.page_text import text_of_page
 from ...errors import SkimrankError
 from ...pairs.corpus import Candidate
 from ...scoring.pipeline import Pipeline
 from ...settings import check_range
 
+T = TypeVar("T")
+
 LEAST_QUERIES = 4
-# Queries and spare candidates are drawn from a sample of a large store, and queries from the start of each document.
+# Queries and spare candidates are drawn from a sample of a large store, and queries from a sample of its pages.
 _MOST_DOCUMENTS = 2_000
 _MOST_CHARACTERS = 20_000
-_MOST_PDF_PAGES = 4
+_MOST_STRETCHES = 16  # of one document, whose file is opened for each
 _PSEUDO_QUERY_WORDS = (5, 12)
 
 
@@ -92,8 +96,20 @@ class _Stored:
         self._textless = [id_ for id_ in sample if id_ not in self._with_text]
 
     def texts(self, most: int) -> list[str]:
-        sources = (self._pipeline.corpus.stored_source(key, repr(id_)) for id_, key in self._with_text.items())
-        return [searchable_text(source, _MOST_PDF_PAGES)[:_MOST_CHARACTERS] for source in islice(sources, most)]
+        """About so many pages, or stretches of a long text, from anywhere in their documents."""
+        ids = list(islice(self._with_text, most))
+        each = min(math.ceil(most / max(len(ids), 1)), _MOST_STRETCHES)
+        return [text for id_ in ids for text in self._at_most(each, list(self._stretches(id_, each)))]
+
+    def _stretches(self, id_: str, most_pages: int) -> Iterator[str]:
+        key = self._with_text[id_]
+        source = self._pipeline.corpus.stored_source(key, repr(id_))
+        for item, page in self._at_most(most_pages, self._pipeline.store.text.pages_with_text(key)):
+            text = text_of_page(source, item, page)
+            yield from (text[start : start + _MOST_CHARACTERS] for start in range(0, len(text), _MOST_CHARACTERS))
+
+    def _at_most(self, count: int, values: list[T]) -> list[T]:
+        return values if len(values) <= count else self._chance.sample(values, count)
 
     def retrieve(self, query: str, count: int) -> tuple[dict[str, float], list[str]]:
         """The best pages by BM25, with their scores; and documents with no text, as many as their share of all."""
