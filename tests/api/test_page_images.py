@@ -10,6 +10,9 @@ from PIL import Image
 from files import encoded, noise, pdf
 from skimrank import Limits, Reranker, SkimrankError, UnknownIdError
 from skimrank_bench.random_model import random_text
+from skimrank_engine.documents.source import Item, Source
+from skimrank_engine.scoring.options import PageOptions
+from skimrank_engine.workflows.pages import read_page
 
 QUERY = "ferry fare?"
 DECK = pdf(["owls hunt", "a ferry\nticket", "bread"], size=(288, 144))
@@ -57,6 +60,18 @@ def test_a_text_is_typeset(reranker):
     assert np.asarray(page.image).min() < 128
     long = reranker.page("long")
     assert (long.text, long.truncated) == (LONG, True)
+
+
+def test_a_sheet_keeps_its_rows_and_a_long_one_is_shown_from_the_best_window():
+    def drawn(rows, start=None):
+        sheet = Source((Item("pages", "\n".join(rows).encode()),))
+        return read_page("book", sheet, PageOptions(1, start=start), Limits())
+
+    rows = [f"row | {number:03}" for number in range(305)]
+    assert drawn(rows[:3]).image.height > drawn(rows[:2]).image.height
+    late = drawn(rows, start=len("row | 000\n") * 302 + 4)
+    assert (late.text.splitlines(), late.truncated) == (rows, True)
+    np.testing.assert_array_equal(late.image, drawn(rows[302:]).image)
 
 
 def test_every_result_leads_to_its_page(reranker):

@@ -60,4 +60,4 @@ class Page:
     number: int | None  # None where the document has no pages
     image: "Image.Image"  # RGB
     text: str  # a PDF's text layer; empty for a scan or an image
-    truncated: bool = False  # the image shows only the start of a long text
+    truncated: bool = False  # the image shows only a part of a long text

@@ -46,8 +46,11 @@ def read_page(
             return Page(id_, number, in_worker(_draw_pdf, data, leaf, options.size, limits), text)
         if kind == "image":
             return Page(id_, number, _draw_image(data, leaf, options.size, limits), text)
-        image, truncated = _draw_text(text, options.size, limits)
-        return Page(id_, number, image, text, truncated)
+        typeset = _typeset(text)
+        truncated = len(typeset) > _MOST_LINES
+        if truncated and number and options.start:  # a long sheet is shown from the window that was asked for
+            typeset = _typeset(text[text.rfind("\n", 0, options.start) + 1 :])
+        return Page(id_, number, _draw_lines(typeset[:_MOST_LINES], options.size, limits), text, truncated)
 
 
 def stored_pages(folder: str | Path, ids: Sequence[Id], size: int | None) -> Iterator[Page]:
@@ -116,12 +119,23 @@ def _draw_image(data: bytes, leaf: int, side: int | None, limits: Limits) -> Ima
     return file.draw(page.frame, View(_sized(*page.size, side, limits)))
 
 
-def _draw_text(text: str, side: int | None, limits: Limits) -> tuple[Image.Image, bool]:
-    typeset = list(islice(lines(text, _TEXT.font_pixels, _TEXT.text_side), _MOST_LINES + 1))
-    shown = typeset[:_MOST_LINES]
-    size = _TEXT.text_side, max(len(shown), 1) * _TEXT.line_height
-    image = ImageOps.expand(draw_text(text[: shown[-1].end if shown else 0], size, _TEXT), _MARGIN, "white")
-    return image.resize(_sized(*image.size, side, limits), Image.Resampling.BICUBIC), len(typeset) > len(shown)
+def _typeset(text: str) -> list[str]:
+    """Up to one line more than is drawn. Unlike the model's pages, it keeps line breaks, which part a table's rows."""
+    wrapped = (
+        paragraph[line.start : line.end]
+        for paragraph in text.splitlines()
+        for line in lines(paragraph, _TEXT.font_pixels, _TEXT.text_side)
+    )
+    return list(islice(wrapped, _MOST_LINES + 1))
+
+
+def _draw_lines(typeset: list[str], side: int | None, limits: Limits) -> Image.Image:
+    line_size = _TEXT.text_side, _TEXT.line_height
+    image = Image.new("RGB", (_TEXT.text_side, max(len(typeset), 1) * _TEXT.line_height), "white")
+    for number, line in enumerate(typeset):
+        image.paste(draw_text(line, line_size, _TEXT), (0, number * _TEXT.line_height))
+    image = ImageOps.expand(image, _MARGIN, "white")
+    return image.resize(_sized(*image.size, side, limits), Image.Resampling.BICUBIC)
 
 
 def _sized(width: float, height: float, side: int | None, limits: Limits) -> Size:
