@@ -3,13 +3,17 @@ import json
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
-from files import encoded, noise, pdf
+import tiny
+from files import encoded, noise, one_page_pdf, pdf
 from readouts import with_margin_readout
 from skimrank import Reranker, SkimrankError
 from skimrank_engine.engine import RankOptions, SearchOptions
 from skimrank_engine.pairs.allowance import Allowance
+from skimrank_engine.scoring.fusion import beside_fused, fuse
 
 QUERY = "ferry fare?"
 DOCUMENTS = {
@@ -59,20 +63,63 @@ def test_search_is_rank_fused_with_bm25(reranker):
     assert asyncio.run(reranker.asearch("ferry", textless=0, top_k=2)) == want[:2]
 
 
-def test_a_page_with_no_text_is_ranked_by_the_model_and_moves_no_other(reranker):
+def test_a_page_with_no_text_moves_no_other_and_passes_none_that_the_model_prefers(reranker):
     without = reranker.search(QUERY, textless=0)
     ranking = reranker.search(QUERY)
     others = [result for result in ranking if (result.id, result.page) in MATCHING]
     assert [result.score for result in others] == pytest.approx([result.score for result in without], abs=1e-4)
-    for result in ranking:
+    for place, result in enumerate(ranking):
         if (result.id, result.page) in TEXTLESS:
-            assert result.score == pytest.approx(1 / (1 + np.exp(-result.logit)))
+            assert all(later.logit <= result.logit for later in ranking[place:])
+
+
+@given(st.integers(0, 999), st.integers(1, 20), st.floats(0.05, 1))
+def test_a_scan_keeps_its_logit_as_far_as_the_model_prefers_it(seed, count, weight):
+    logits, bm25, scans = np.random.default_rng(seed).normal(size=(3, count))
+    fused = fuse(logits, bm25, weight)
+    scores = beside_fused(scans, logits, fused, weight)
+    assert (np.argsort(scores) == np.argsort(scans)).all()
+    for scan, score in zip(scans, scores, strict=True):
+        assert (score < fused[logits > scan]).all()
+        assert score == scan if scan > logits.max() else score <= scan
+    assert beside_fused(scans, logits, fuse(logits, bm25, 1), 1) == pytest.approx(scans)
+
+
+def test_a_long_text_costs_a_search_only_its_best_windows(load, tmp_path):
+    filler = "the owl hunts. " * 100
+    text = f"{filler * 4} The ferry fare is 4 euros. {filler} A ferry. {filler}"
+    reranker = load(tiny.save_model(tmp_path, tiny.text_config("qwen3", max_position_embeddings=1024)))
+    reranker.index({"long": text})
+    (whole,) = reranker.rank(QUERY, ids=["long"])
+    allowance = Allowance()
+    (found,) = reranker.engine.search("the ferry fare", SearchOptions(), RankOptions(), allowance)
+    assert len(found.parts) == 3 < len(whole.parts)
+    read = " ".join(text[part.start : part.end] for part in found.parts)
+    assert "ferry fare is" in read
+    assert "A ferry." in read
+    assert allowance.tokens == 3 * 1024
+    logits = {part.start: part.logit for part in whole.parts}
+    for part in reranker.search(QUERY)[0].parts:
+        assert part.logit == pytest.approx(logits[part.start], abs=1e-4)
 
 
 @pytest.mark.parametrize("textless", [0, 3])
 def test_pages_with_no_text_past_the_limit_are_counted(reranker, textless):
     ranking = reranker.search("zeppelin", textless=textless)
     assert (len(ranking), ranking.left_out) == (textless, 4 - textless)
+
+
+def test_a_scan_with_only_a_stamp_for_text_is_not_lost(load):
+    picture = "q 580 0 0 740 10 40 cm BI /W 1 /H 1 /BPC 8 /CS /G ID x EI Q"
+    stamp = "BT /F 9 Tf 400 20 Td (Scanned with a phone) Tj ET"
+    title = "BT /F 48 Tf 40 400 Td (Owls of the north wood) Tj ET"
+    contents = {"scan": f"{picture} {stamp}", "slide": f"{picture} {title}", "short": stamp}
+    reranker = load(max_pixels=8192)
+    reranker.index({id_: one_page_pdf(content, (600, 800)) for id_, content in contents.items()})
+    assert places(reranker.search(QUERY)) == [("scan", 1)]
+    assert reranker.search(QUERY, textless=0).left_out == 1
+    assert sorted(places(reranker.search("phone"))) == [("scan", 1), ("short", 1)]
+    assert [row[:3] for row in reranker.documents()] == [("scan", 1, 1), ("short", 1, 0), ("slide", 1, 0)]
 
 
 def test_a_search_is_charged_for_its_pages_only(reranker):

@@ -79,8 +79,9 @@ class ShardedEngine:
         self, query: Query, search: SearchOptions, options: RankOptions, allowance: Allowance | None = None
     ) -> Ranking:
         sent = self._sendable(query)
-        found = FirstStage.merged(self.calls.everywhere("first_stage", words_of(sent, self.limits), search), search)
-        return rerank(found, options, lambda picks, fused: self.rank(sent, None, picks, fused, allowance))
+        words = words_of(sent, self.limits)
+        found = FirstStage.merged(self.calls.everywhere("first_stage", words, search), search)
+        return rerank(words, found, options, lambda picks, fused: self.rank(sent, None, picks, fused, allowance))
 
     def page(self, id_: str, options: PageOptions) -> Page:
         id_, options = options.resolve(id_, ShardedHoldings(self.calls).known)

@@ -58,8 +58,9 @@ class Engine(Pipeline):
     def search(
         self, query: Query, search: SearchOptions, options: RankOptions, allowance: Allowance | None = None
     ) -> Ranking:
-        found = self.first_stage(words_of(query, self.limits), search)
-        return rerank(found, options, lambda picks, fused: self.rank(query, None, picks, fused, allowance))
+        words = words_of(query, self.limits)
+        found = self.first_stage(words, search)
+        return rerank(words, found, options, lambda picks, fused: self.rank(query, None, picks, fused, allowance))
 
     def page(self, id_: str, options: PageOptions) -> Page:
         id_, options = options.resolve(id_, self.corpus.known_ids)

@@ -90,9 +90,14 @@ class Outline:
     def last_page(self) -> int:
         return max(section.page or 1 for section in self.layout.sections)
 
-    def charge(self, allowance: Allowance, cut: int | None) -> None:
-        """Tokens past a cut are free."""
-        allowance.spend(self.pages, min(self.length, cut or self.length))
+    def charge(self, allowance: Allowance, cut: int | None, shortlisted: int | None) -> None:
+        """Tokens past a cut are free, and so is all of a text but the share that is `shortlisted`."""
+        pages = self.pages
+        tokens = self.length
+        if shortlisted and shortlisted < tokens and self.layout.text_as:
+            pages = pages * shortlisted // tokens
+            tokens = shortlisted
+        allowance.spend(pages, min(tokens, cut or tokens))
 
     def split(self, room: int, text_room: int | None = None) -> list[Window]:
         """Each section's windows. Text in tokens that does not fit `room` is split to `text_room`."""

@@ -13,6 +13,7 @@ class Selection:
     cut: int | None = None  # no window will be asked to hold more tokens
     per_page: bool = False  # each page of a document is a candidate
     skip_unknown: bool = False
+    shortlisted: int | None = None  # the most tokens that will be scored of a text
 
     @property
     def most_tokens(self) -> int:
@@ -29,5 +30,5 @@ class Selection:
             taken = [own] if (own := outline.of_page(page)) else []
         if self.allowance:
             for own in taken:
-                own.charge(self.allowance, self.cut)
+                own.charge(self.allowance, self.cut, self.shortlisted)
         return taken

@@ -32,6 +32,19 @@ def fuse(logits: ArrayLike, retriever_scores: ArrayLike, weight: float) -> Float
     return np.asarray(values.mean() + fused * (values.std() if values.min() < values.max() else 1.0))
 
 
+def beside_fused(logits: Floats, fused_logits: Floats, fused: Floats, weight: float) -> Floats:
+    """Scores for candidates that the retriever could not score, on the scale of the `fused` ones.
+
+    Only the model can compare such a candidate with the others. So it keeps its logit, but never passes one that the
+    model prefers: at most, it gets what it would with the worst retriever's score among those.
+    """
+    order = np.argsort(fused_logits)
+    retrievers_shares = (fused - weight * fused_logits)[order]
+    worst_from = np.append(np.minimum.accumulate(retrievers_shares[::-1])[::-1], np.inf)
+    first_preferred = np.searchsorted(fused_logits[order], logits)
+    return np.minimum(logits, worst_from[first_preferred] + weight * logits)
+
+
 def correlation(first: Lists, second: Lists) -> float:
     """Pearson's within each list, averaged. A constant list counts as uncorrelated."""
     return float(np.mean([np.mean(standardised(a) * standardised(b)) for a, b in zip(first, second, strict=True)]))

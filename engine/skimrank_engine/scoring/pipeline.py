@@ -30,6 +30,7 @@ from .readouts import Readouts
 from .results import Ranking, Result
 from .router import Router
 from .scorer import Scorer
+from .shortlist import MOST_WINDOWS, Shortlist
 
 R = TypeVar("R")
 Query: TypeAlias = Document
@@ -143,6 +144,7 @@ class Pipeline:
         asked = read_query(query, self.model, self.corpus, self.encoder, allowance)
         first = self.router.choose(asked, options.instruction, readout, options.adapter)
         candidates = self._candidates(documents, ids, options, allowance)
+        shortlist = Shortlist(self.corpus, options.searched_words) if options.searched_words else None
 
         def score(units: Sequence[Unit] | None, mode: Mode) -> list[Result]:
             rescores = readout and mode == "exact"
@@ -151,7 +153,7 @@ class Pipeline:
             if units is not None:
                 by_unit = {unit_of(each.index, each.outline.layout.sections[0].page, options): each for each in chosen}
                 chosen = [by_unit[unit] for unit in units]
-            return self.scorer.score(route, prompt, chosen, options.max_document_tokens, options.per_page)
+            return self.scorer.score(route, prompt, chosen, options.max_document_tokens, options.per_page, shortlist)
 
         return score
 
@@ -164,7 +166,8 @@ class Pipeline:
     ) -> list[Candidate]:
         profile = self.model.profile
         cut = options.max_document_tokens or (profile.pair_tokens if profile.cuts else None)
-        selection = Selection(allowance, cut, options.per_page, options.skip_unknown)
+        shortlisted = MOST_WINDOWS * profile.pair_tokens if options.searched_words else None
+        selection = Selection(allowance, cut, options.per_page, options.skip_unknown, shortlisted)
         if documents is not None and ids is None:
             return list(self.corpus.inline(documents, selection))
         if ids is not None and documents is None:

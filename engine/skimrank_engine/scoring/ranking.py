@@ -10,7 +10,7 @@ import numpy as np
 from ..base.page_ids import UNPAGED, Id
 from ..errors import SkimrankError, blame
 from ..settings import DEFAULT_RESCORE, Mode, check_choice, check_range
-from .fusion import Floats, fuse
+from .fusion import Floats, beside_fused, fuse
 from .results import Ranking, Result
 
 
@@ -28,6 +28,7 @@ class RankOptions:
     per_page: bool = False
     skip_unknown: bool = False
     unretrieved: int = 0  # so many candidates, at the end, have no retriever's score
+    searched_words: str | None = None  # of a search, which scores only a long text's windows that match them best
 
     def __post_init__(self) -> None:
         check_choice("mode", self.mode, Mode)
@@ -89,13 +90,15 @@ def rank(score: Score, count: int, options: RankOptions, weight: float, ids: Seq
 
 
 def _merits(results: list[Result], retriever: Floats | None, weight: float) -> Floats:
-    """A page has its candidate's retriever score. A result with none keeps its logit, the scale of fused scores."""
-    merit = np.array([result.logit for result in results], np.float64)
+    """A page has its candidate's retriever score."""
+    logits = np.array([result.logit for result in results], np.float64)
+    merit = logits.copy()
     if retriever is not None:
         indices = np.array([result.index for result in results])
         retrieved = indices < len(retriever)
         if retrieved.any():
-            merit[retrieved] = fuse(merit[retrieved], retriever[indices[retrieved]], weight)
+            merit[retrieved] = fuse(logits[retrieved], retriever[indices[retrieved]], weight)
+            merit[~retrieved] = beside_fused(logits[~retrieved], logits[retrieved], merit[retrieved], weight)
     return merit
 
 

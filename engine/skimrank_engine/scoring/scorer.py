@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -34,11 +34,14 @@ class Scorer:
         candidates: Sequence[Candidate],
         most_tokens: int | None = None,
         per_window: bool = False,
+        shortlist: Callable[[Candidate, list[Window]], list[Window]] | None = None,
     ) -> list[Result]:
         """One for each candidate or window, in order, with `score` left for the ranking to fill in."""
         if route.readout:
             route.readout.check_holds_for(candidates)
         windows = route.windows(prompt, candidates, most_tokens)
+        if shortlist:
+            windows = list(map(shortlist, candidates, windows))
         # Copies of a document run once, so they tie exactly.
         distinct = {window.key: window for own in windows for window in own}
         values = self._logits(route, prompt, list(distinct.values()), owners_of(candidates))

@@ -37,7 +37,9 @@ def words_of(query: Document, limits: Limits) -> str:
     return words
 
 
-def rerank(found: FirstStage, options: RankOptions, rank: Callable[[list[Pick], RankOptions], Ranking]) -> Ranking:
+def rerank(
+    words: str, found: FirstStage, options: RankOptions, rank: Callable[[list[Pick], RankOptions], Ranking]
+) -> Ranking:
     scores: dict[Pick, float] = {}
     for hit in found.hits:  # two files of one list document may both have the page
         scores.setdefault(_pick(hit), hit.score)
@@ -47,6 +49,7 @@ def rerank(found: FirstStage, options: RankOptions, rank: Callable[[list[Pick], 
         retriever_scores=list(scores.values()),
         lower_is_better=False,
         unretrieved=len(textless),
+        searched_words=words,
         skip_unknown=True,  # a document may be deleted between the two stages
     )
     return Ranking(rank([*scores, *textless], options), left_out=found.textless.count - len(found.textless.pages))

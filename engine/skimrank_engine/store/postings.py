@@ -78,17 +78,21 @@ def best_pages(database: Database, query: Counter[int], count: int) -> dict[int,
         keys = (blocks << TERM_BITS | term).tolist()
         if found := database.lookup("SELECT key, data FROM postings WHERE key IN", keys):
             postings, places = _placed(found, blocks)
-            rarity = math.log1p((max(all_pages - len(postings), 0) + 0.5) / (len(postings) + 0.5))
             counts = postings["count"].astype(np.float32)
             saturation = np.multiply(postings["length"], per_length, dtype=np.float32)
             saturation += K1 * (1 - B)
             saturation += counts
-            counts *= repeats * rarity
+            counts *= repeats * rarity(len(postings), all_pages)
             counts /= saturation
             np.add.at(scores, places, counts)
     best = _largest(scores, count)
     numbers = blocks[best // _BLOCK_PAGES] * _BLOCK_PAGES + best % _BLOCK_PAGES
     return dict(zip(numbers.tolist(), scores[best].tolist(), strict=True))
+
+
+def rarity(holders: int, pages: int) -> float:
+    """Of a term that so many of the pages have."""
+    return math.log1p((max(pages - holders, 0) + 0.5) / (holders + 0.5))
 
 
 def _tally(connection: Connection, block: int, pages: int, length: int) -> None:
