@@ -42,7 +42,7 @@ class SkimrankPostprocessor(RerankFields, BaseNodePostprocessor):
         if query is None:
             raise SkimrankError("reranking needs a query")
         scores = [node.score for node in nodes] if self.fuse else None
-        asked = [Path(query.image_path), query.query_str] if query.image_path else query.query_str
+        asked: Document = [Path(query.image_path), query.query_str] if query.image_path else query.query_str
         return Asked(asked, [self._candidate(node.node) for node in nodes], scores)
 
     def _candidate(self, node: BaseNode) -> Any:
