@@ -12,15 +12,15 @@ from .output import print_table
 if TYPE_CHECKING:
     from skimrank_bench.speed.benchmark import Report
 
-_RATE = "{:,.1f}"
+_RATE = "{:,.2f}"
 # From a row's field to its heading and format. Several tables, since one would not fit a terminal.
 _SPEED = {
     "forward_pps": ("PPS", _RATE),
     "with_vision_pps": ("with vision", _RATE),
     "wall_pps": ("wall PPS", _RATE),
     "speedup": ("x transformers", "{:.2f}"),
-    "p50_ms": ("p50 ms", _RATE),
-    "p99_ms": ("p99 ms", _RATE),
+    "p50_ms": ("p50 ms", "{:,.1f}"),
+    "p99_ms": ("p99 ms", "{:,.1f}"),
     "documents": ("indexed", "{:,}"),
     "batch_size": ("batch", "{}"),
     "batches_at_once": ("at once", "{}"),
