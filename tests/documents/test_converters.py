@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import itertools
 import socket
 import zipfile
 
@@ -78,8 +79,49 @@ def test_a_word_file(file):
         cell.text = text
     document.add_picture(io.BytesIO(encoded(noise(8, 8))))._inline.docPr.set("descr", "A pier")
     (text,) = texts(file("A.DOCX", saved(document)))
-    assert " ".join(text.split()) == "Fares The ferry costs <4> €. Bicycle 2 A pier"
+    assert " ".join(text.split()) == "Fares The ferry costs <4> €. Bicycle | 2 A pier"
     assert texts(saved(document)) == [text]
+
+
+def test_a_word_file_has_its_moved_text_fields_and_equations_but_no_hidden_text():
+    def run(text, properties=""):
+        return f'<w:r><w:rPr>{properties}</w:rPr><w:t xml:space="preserve">{text} </w:t></w:r>'
+
+    half = "<m:num><m:r><m:t>1</m:t></m:r></m:num><m:den><m:r><m:t>2</m:t></m:r></m:den>"
+    parts = [
+        f"<w:moveFrom>{run('old')}</w:moveFrom><w:moveTo>{run('moved')}</w:moveTo>",
+        f'<w:fldSimple w:instr="SEQ Figure">{run("7")}</w:fldSimple><w:customXml>{run("tagged")}</w:customXml>',
+        run("secret", "<w:vanish/>") + run("shown", '<w:vanish w:val="0"/>'),
+        f"<m:oMath><m:f>{half}</m:f></m:oMath>",
+    ]
+    ending = f"{''.join(parts)}</w:p>".encode()
+    data = edited(saved(word("A ")), "word/document.xml", lambda xml: xml.replace(b"</w:p>", ending))
+    assert texts(data) == ["A moved 7 tagged shown 1 2"]
+
+
+def test_a_tables_cells_stay_under_their_headings_in_every_kind_of_file(file):
+    rows = [["Who", "Day", "Night", "Note"], ["Adult", "", "9", "two\nlines"], ["", "Free", "", "x"]]
+    document = word()
+    presentation = deck("")
+    for table in (document.add_table(3, 4), presentation.slides[0].shapes.add_table(3, 4, 0, 0, 9, 9).table):
+        table.cell(1, 0).merge(table.cell(2, 0))
+        table.cell(2, 1).merge(table.cell(2, 2))
+        for row, column in itertools.product(range(3), range(4)):
+            if rows[row][column]:
+                table.cell(row, column).text = rows[row][column]
+    page = """<table><tr><th>Who<th>Day<th>Night<th>Note<tr><td rowspan=2>Adult<td><td>9<td>two<br>lines\x01
+        <tr><td colspan=2><img alt="Free\x02"><td>x</table>"""
+    for given in (saved(document), saved(presentation), file("a.html", page)):
+        (text,) = texts(given)
+        lines = [" ".join(line.split()) for line in text.splitlines()]
+        assert lines == ["Who | Day | Night | Note", "Adult | | 9 | two lines", "| Free | | x"]
+
+
+@pytest.mark.parametrize(("number_format", "shown"), [("0.0%_);(0.0%)", "12.5%"), ('0.000"%"', "0.125")])
+def test_a_percentage_is_known_by_its_format(number_format, shown):
+    workbook = book(A=[[0.125]])
+    workbook["A"]["A1"].number_format = number_format
+    assert texts(saved(workbook)) == [f"A\n{shown}"]
 
 
 def test_slides_are_pages():
@@ -125,6 +167,8 @@ def test_visible_sheets_are_pages():
         ("", "utf-8"),
         ("<meta charset=utf-8>", "utf-16"),
         ("<meta charset=utf-16>", "utf-8"),
+        ("<!-- <meta charset=koi8-r> --><meta charset=utf-8>", "utf-8"),
+        pytest.param(f"<script>{' ' * 20_000}</script><meta charset=windows-1252>", "cp1252", id="late"),
         ('<META http-equiv="Content-Type" content="text/html; charset=ISO-8859-1">', "cp1252"),
     ],
 )
@@ -133,7 +177,7 @@ def test_html_is_what_a_reader_sees(file, declaration, encoding):
         <p>The <b>f</b>erry&nbsp;costs 4 €<!-- no --><p hidden>no</p><div style="DISPLAY: none"><p>no</p></div>
         <ul><li>one<li>two</ul><table><tr><td>a<td>b</table><img src=x alt="A pier"></html><p>after the end"""
     (text,) = texts(file("page.HTM", page.encode(encoding)))
-    assert " ".join(text.split()) == "Fares The ferry costs 4 € one two a b A pier after the end"
+    assert " ".join(text.split()) == "Fares The ferry costs 4 € one two a | b A pier after the end"
 
 
 def test_html_that_is_empty_or_nested_too_deeply(file):

@@ -50,7 +50,7 @@ def note_unread(files: "DocumentFiles") -> None:
     """After a pass over them."""
     if files.skipped:
         names = listed([str(path) for path in files.skipped])
-        kinds = "files of other kinds (Office, HTML and rst need the `office` extra)"
+        kinds = "links to folders, and files of other kinds (Office, HTML and rst need the `office` extra)"
         note(f"skipping {kinds}, or that lie beside a BEIR corpus: {names}")
     for table, columns in files.unread_columns.items():
         note(f"{table}: not reading the columns {listed(columns)}; see --text-column and --id-column")

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
+from io import BufferedReader, FileIO
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -12,7 +13,7 @@ from ..base.hashing import digest
 from ..errors import SkimrankError, blame, printable
 from . import images
 from .converters import conversion
-from .converters.markup import declared_encoding
+from .converters.markup import DECLARATION_BYTES, declared_encoding
 from .limits import Limits as Limits
 from .text import DEFAULT_ENCODING, decoding, well_formed
 
@@ -124,8 +125,8 @@ def _read_file(path: Path, encoding: str, limits: Limits) -> str | bytes:
     suffix = path.suffix.lower()
     if suffix in BINARY_SUFFIXES:
         return path.read_bytes()
-    with path.open("rb") as file:
-        start = file.peek(5)
+    with BufferedReader(FileIO(path), DECLARATION_BYTES) as file:
+        start = file.peek()
         if start.startswith(b"%PDF-"):
             raise SkimrankError("a PDF; give it its usual suffix")
         if conversion.is_office(start):

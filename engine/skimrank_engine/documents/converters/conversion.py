@@ -9,7 +9,7 @@ from ...base.extras import require
 from ...errors import SkimrankError, blame
 from ..limits import Limits
 from ..workers import in_worker
-from . import markup, slides, workbooks
+from . import markup, slides, word, workbooks
 from .archives import xml_parts
 
 OFFICE_SUFFIXES = frozenset({".docx", ".docm", ".pptx", ".pptm", ".xlsx", ".xlsm"})
@@ -53,7 +53,7 @@ def _office_text(data: bytes, limits: Limits) -> str | list[str]:
     with blame("not a readable Word, PowerPoint or Excel file", Exception):  # the libraries pass on their parsers'
         archive, folders = xml_parts(BytesIO(data), limits)
         if "word" in folders:
-            converted: str | list[str] = markup.word_text(archive, limits).strip()
+            converted: str | list[str] = word.word_text(archive, limits).strip()
         elif "ppt" in folders:
             converted = _pages(slides.slide_lines(archive), limits)
         elif "xl" in folders:

@@ -1,13 +1,15 @@
-"""What a reader sees of HTML and reStructuredText, and of a Word file by way of HTML."""
+"""What a reader sees of HTML and reStructuredText."""
 
 import re
-from typing import IO, Any
+from typing import Any
 
 from ...errors import SkimrankError
 from ..limits import Limits
+from .grids import flatten_rows, writable
 
+DECLARATION_BYTES = 64 << 10  # a saved page may have long comments and scripts before it
+_COMMENT = re.compile(rb"<!--.*?(?:-->|\Z)", re.DOTALL)
 _DECLARATION = re.compile(rb"""<(?:meta\s[^<>]*?charset|\?xml\s[^<>]*?encoding)\s*=\s*["']?\s*([\w:.-]+)""", re.I)
-_DECLARATION_BYTES = 4096
 # Browsers show what follows these, and libxml2 drops it.
 _END = re.compile(r"</(?:body|html)\s*>", re.I)
 _UNSEEN = """//template | //noscript | //*[@hidden and @hidden != 'until-found']
@@ -21,7 +23,7 @@ def declared_encoding(page: bytes) -> str | None:
     """A declaration that can be read as ASCII is not in UTF-16, whatever it says."""
     import webencodings
 
-    match = _DECLARATION.search(page[:_DECLARATION_BYTES])
+    match = _DECLARATION.search(_COMMENT.sub(b"", page[:DECLARATION_BYTES]))
     known = match and webencodings.lookup(match[1].decode())
     return known.name if known and not known.name.startswith("utf-16") else None
 
@@ -41,20 +43,11 @@ def html_text(page: str, limits: Limits) -> str:
     for element in root.xpath(_UNSEEN):
         element.clear(keep_tail=True)
     for picture in root.xpath("//img[@alt]"):
-        picture.text = picture.get("alt")
+        picture.text = writable(picture.get("alt"))
     cleaner(root)
     etree.strip_tags(root, *_INSIDE_WORDS)
+    flatten_rows(root)
     return str(etree_to_text(root))
-
-
-def word_text(file: IO[bytes], limits: Limits) -> str:
-    import mammoth
-
-    described = mammoth.images.img_element(lambda _: {})
-    page = mammoth.convert_to_html(
-        file, convert_image=described, include_embedded_style_map=False, external_file_access=False
-    )
-    return html_text(page.value, limits)
 
 
 def rst_text(text: str, limits: Limits) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import IO, Any
 
+from .grids import row_line
+
 _NAMESPACES = {
     "a": "http://schemas.openxmlformats.org/drawingml/2006/main",
     "c": "http://schemas.openxmlformats.org/drawingml/2006/chart",
@@ -10,7 +12,9 @@ _NAMESPACES = {
     "p": "http://schemas.openxmlformats.org/presentationml/2006/main",
 }
 # python-pptx's shapes leave out diagrams, and whatever has a fallback for older versions.
-_LINES = "(//a:p | //c:strCache//c:v | //p:pic//p:cNvPr/@descr)[not(ancestor::mc:Fallback)]"
+_LINES = (
+    "(//a:p[not(ancestor::a:tr)] | //a:tr | //c:strCache//c:v | //p:pic//p:cNvPr/@descr)[not(ancestor::mc:Fallback)]"
+)
 _RUNS = "a:r/a:t | a:br | a:fld[not(@type = 'slidenum')]/a:t | self::c:v"
 
 
@@ -38,6 +42,17 @@ def _part_lines(part: Any) -> Iterator[str]:
     for line in root.xpath(_LINES, namespaces=_NAMESPACES):
         if isinstance(line, str):
             yield str(line)
+        elif cells := line.findall("a:tc", _NAMESPACES):
+            yield row_line(map(_cell_text, cells))
         else:
-            runs = line.xpath(_RUNS, namespaces=_NAMESPACES)
-            yield "".join("\n" if run.tag.endswith("}br") else run.text or "" for run in runs)
+            yield _text(line)
+
+
+def _cell_text(cell: Any) -> str:
+    paragraphs = map(_text, cell.iterfind(".//a:p", _NAMESPACES))
+    return " ".join(" ".join(paragraphs).split())
+
+
+def _text(line: Any) -> str:
+    runs = line.xpath(_RUNS, namespaces=_NAMESPACES)
+    return "".join("\n" if run.tag.endswith("}br") else run.text or "" for run in runs)

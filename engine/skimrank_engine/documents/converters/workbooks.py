@@ -8,6 +8,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import IO, Any
 
+from .grids import row_line
+
+# In a number's format: quoted text, an escaped character, and one that only gives a width or a fill.
+_LITERAL = re.compile(r'"[^"]*"|[\\_*].')
+
 
 def open_workbook(file: Path | IO[bytes], results: bool) -> Any:
     """It streams, and its cells give either formulas or their `results`."""
@@ -48,13 +53,12 @@ def cell_text(cell: Any) -> str:
 def _lines(sheet: Any) -> Iterator[str]:
     yield sheet.title
     for row in sheet.iter_rows():
-        # Empty cells keep the others under their headings.
-        yield re.sub(r"(?: \| ){9,}", " | ", " | ".join(map(_shown, row))).rstrip(" |")
+        yield row_line(map(_shown, row))
 
 
 def _shown(cell: Any) -> str:
     if cell.data_type != "n" or cell.value is None:
         return cell_text(cell).strip()
-    if cell.number_format.endswith("%"):
+    if "%" in _LITERAL.sub("", cell.number_format):
         return f"{100 * cell.value:.12g}%"
     return cell_text(cell) if float(cell.value).is_integer() else f"{cell.value:.15g}"  # as many digits as Excel shows
