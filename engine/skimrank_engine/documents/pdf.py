@@ -144,11 +144,18 @@ def survey(data: bytes, limits: Limits, is_stored: bool) -> Survey:
     return Survey(pages, warnings)
 
 
-def text_layers(data: bytes, leaves: slice) -> list[str]:
+@contextmanager
+def reachable_pages(data: bytes) -> Iterator[list[tuple[PdfFile, int]]]:
+    """Each one's file and leaf. Of a portfolio that cannot be unpacked, only the cover's."""
     with opened_pages(data) as opened:
         with suppress(SkimrankError):  # its survey has refused it, or has warned
             opened.unpack()
-        return [_text(file.page(leaf)) for file, leaf in opened.places[leaves]]
+        yield opened.places
+
+
+def text_layers(data: bytes, leaves: slice) -> list[str]:
+    with reachable_pages(data) as places:
+        return [_text(file.page(leaf)) for file, leaf in places[leaves]]
 
 
 def _text(page: Any) -> str:

@@ -1,11 +1,10 @@
 """Scans that have a text layer, but only of a stamp: a scanner's name, a case number or a page number."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
-from ..errors import SkimrankError
-from .pdf import opened_pages
+from .pdf import reachable_pages
 
 # Shares of the page. A line of small print takes about 1%, and the title of a slide with a background several.
 _LEAST_PICTURE = 0.5
@@ -14,10 +13,8 @@ _MOST_TEXT = 0.025
 
 def scanned_pages(data: bytes, pages: Sequence[int]) -> list[int]:
     """Those of these pages, from 1, that are a picture with hardly any text on it. It runs in `workers`."""
-    with opened_pages(data) as opened:
-        with suppress(SkimrankError):  # its survey has refused it, or has warned
-            opened.unpack()
-        places = {number: opened.places[number - 1] for number in pages}
+    with reachable_pages(data) as all_places:
+        places = {number: all_places[number - 1] for number in pages}
         return [number for number, (file, leaf) in places.items() if _is_scan(file.page(leaf))]
 
 

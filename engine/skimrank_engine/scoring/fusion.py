@@ -42,7 +42,7 @@ def beside_fused(logits: Floats, fused_logits: Floats, fused: Floats, weight: fl
     retrievers_shares = (fused - weight * fused_logits)[order]
     worst_from = np.append(np.minimum.accumulate(retrievers_shares[::-1])[::-1], np.inf)
     first_preferred = np.searchsorted(fused_logits[order], logits)
-    return np.minimum(logits, worst_from[first_preferred] + weight * logits)
+    return np.asarray(np.minimum(logits, worst_from[first_preferred] + weight * logits))
 
 
 def correlation(first: Lists, second: Lists) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
@@ -97,10 +97,8 @@ def _locate(
 
 
 def _count_pdf(data: bytes) -> int:
-    with pdf.opened_pages(data) as opened:
-        with suppress(SkimrankError):  # then only its cover was indexed
-            opened.unpack()
-        return len(opened.places)
+    with pdf.reachable_pages(data) as places:
+        return len(places)
 
 
 def _draw_pdf(data: bytes, leaf: int, side: int | None, limits: Limits) -> Image.Image:
