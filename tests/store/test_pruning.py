@@ -1,6 +1,7 @@
 """`prune` removes what has gone from a source, and only that."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -62,6 +63,22 @@ def test_a_missing_or_empty_source_is_refused_before_anything_changes(reranker, 
     with pytest.raises(SkimrankError, match=source):
         prune("docs", source)
     assert list(reranker.ids()) == before
+
+
+def test_a_subfolder_that_is_not_mounted_is_refused(reranker, prune, monkeypatch):
+    with monkeypatch.context() as mounted:
+        mounted.setattr(os.path, "ismount", lambda folder: Path(folder).name == "sub")
+        write("docs/sub/deep/f.txt")
+        assert prune("docs") == set()
+        Path("docs/sub/c.txt").unlink()
+        assert prune("docs") == {"sub/c.txt"}
+    assert prune("docs") == set(), "its files may have moved to the disk beneath"
+    shutil.rmtree("docs/sub/deep")
+    with pytest.raises(SkimrankError, match="docs/sub was a mounted disk"):
+        prune("docs")
+    assert prune("docs2") == set()
+    reranker.delete(["sub/deep/f.txt"])
+    assert prune("docs") == set()
 
 
 def test_a_file_that_is_there_stays_though_it_is_skipped_or_unreadable(reranker, prune):

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from skimrank_engine.api.sharding import Held, Origin, check_ids
@@ -35,6 +35,12 @@ class ShardedHoldings:
 
     def origins_between(self, after: tuple[bytes, str, str], before: bytes) -> list[tuple[bytes, str, str]]:
         return _merged(self._calls.everywhere("origins_between", after, before))
+
+    def facts(self) -> dict[str, str]:
+        return {name: value for own in self._calls.everywhere("store_facts") for name, value in own.items()}
+
+    def put_facts(self, facts: Mapping[str, str]) -> None:
+        self._calls.everywhere("put_store_facts", facts)
 
 
 def _merged(pages: Sequence[list[Row]]) -> list[Row]:

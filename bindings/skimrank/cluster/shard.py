@@ -77,6 +77,8 @@ class Shard:
         self.ids_from = engine.holdings.ids_from
         self.ids_between = engine.holdings.ids_between
         self.origins_between = engine.holdings.origins_between
+        self.store_facts = engine.holdings.facts
+        self.put_store_facts = engine.holdings.put_facts
 
     def facts(self) -> Facts:
         return self.engine.facts

@@ -3,7 +3,7 @@
 import os
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -34,6 +34,10 @@ class Holdings(Protocol):
 
     def origins_between(self, after: OriginRow, before: bytes) -> list[OriginRow]: ...
 
+    def facts(self) -> dict[str, str]: ...
+
+    def put_facts(self, facts: Mapping[str, str]) -> None: ...
+
 
 class Claim(NamedTuple):
     id: str
@@ -50,7 +54,10 @@ class Claims:
     """The ids go into a temporary database, since there may be more than memory holds."""
 
     def __init__(self, files: DocumentFiles, holdings: Holdings, limits: Limits, replace: bool) -> None:
-        self._files, self._holdings, self._limits, self._replace = files, holdings, limits, replace
+        self._files = files
+        self._holdings = holdings
+        self._limits = limits
+        self._replace = replace
         self._tables: dict[_Table, bool] = {}  # whether it has rows with no id
         self._claimed = sqlite3.connect("")
         self._claimed.execute(_CLAIMS)
@@ -101,6 +108,9 @@ class Claims:
                 held = self._holdings.held(unclaimed)
                 if gone := [id_ for id_ in held if (is_numbered and self._replace) or _is_own(held[id_], table)]:
                     yield gone
+
+    def paths(self) -> Iterator[bytes]:
+        return (path for (path,) in self._claimed.execute("SELECT DISTINCT path FROM claims"))
 
     def has_id(self, id_: str) -> bool:
         return self._has("id = ?", id_)

@@ -3,11 +3,13 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NoReturn
 
 from ...datasets.corpora import place_of
 from ...errors import SkimrankError, printable
 from ...store.origins import Origin
 from .claims import Claims, Holdings
+from .mounts import unmounted
 
 
 class Pruning:
@@ -16,18 +18,18 @@ class Pruning:
         self._claims = claims
         self._holdings = holdings
         if os.path.isdir(source):  # noqa: PTH112 - Path.is_dir raises where access is denied
-            self._first = os.path.join(os.fsencode(source.resolve()), b"")  # noqa: PTH118 - Path takes no bytes
-            self._end = self._first[:-1] + bytes([self._first[-1] + 1])
+            self._first, self._end = _paths_inside(source.resolve())
         else:
             self._first = place_of(source)
             self._end = self._first + b"\0"
-        is_missing = _is_gone(os.fsencode(source), follow=True)
-        if is_missing or not claims.has_path(self._first, self._end):
-            state = "is missing" if is_missing else "holds no documents"
-            raise SkimrankError(
-                f"{printable(source)} {state}, so nothing was indexed or pruned; "
-                "to remove all its documents, use `skimrank store delete`"
-            )
+        if _is_gone(os.fsencode(source), follow=True):
+            _refuse(source, "is missing")
+        if not claims.has_path(self._first, self._end):
+            _refuse(source, "holds no documents")
+        for mount in unmounted(holdings.facts(), source):
+            first, end = _paths_inside(mount)
+            if not claims.has_path(first, end) and holdings.origins_between((first, "", ""), end):
+                _refuse(mount, "was a mounted disk when it was indexed and is none now")
 
     def gone(self) -> Iterator[list[str]]:
         """Ids, a batch at a time. One stays if this run gave it a document, or if a copy of its file is elsewhere."""
@@ -45,6 +47,19 @@ class Pruning:
         if origin.row and self._claims.has_rows_of(origin.path):
             return True
         return _is_gone(origin.path) or os.path.isdir(origin.path)  # noqa: PTH112 - Path takes no bytes
+
+
+def _paths_inside(folder: Path) -> tuple[bytes, bytes]:
+    """The first, and the first after them."""
+    first = os.path.join(os.fsencode(folder), b"")  # noqa: PTH118 - Path takes no bytes
+    return first, first[:-1] + bytes([first[-1] + 1])
+
+
+def _refuse(source: Path, state: str) -> NoReturn:
+    raise SkimrankError(
+        f"{printable(source)} {state}, so nothing was indexed or pruned; "
+        "to remove all its documents, use `skimrank store delete`"
+    )
 
 
 def _is_gone(path: bytes, follow: bool = False) -> bool:

@@ -13,6 +13,7 @@ from ...errors import SkimrankError, listed
 from ...store.counts import IndexCounts, IndexingError
 from ...store.store import check_ids
 from .claims import Claim, Claims, Holdings
+from .mounts import mount_facts
 from .pruning import Pruning
 
 Documents: TypeAlias = Iterable[tuple[str, Document]]
@@ -36,6 +37,7 @@ def index_files(
         failures: dict[str, str] = {}
         surveyed = survey(claims.settle())
         prunings = [Pruning(source, claims, holdings) for source in files.paths] if prune else []
+        holdings.put_facts(mount_facts(claims.paths()))
         try:
             counts = index(surveyed, claims.settled())
         except IndexingError as error:
