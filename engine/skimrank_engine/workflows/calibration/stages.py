@@ -56,6 +56,7 @@ class Stages:
         self._search = search
         self._judge = judge
         self._plain = plain_setting(ground, search)
+        self._may_round = search.int8 is None and ground.int8_pays
 
     def run(self) -> None:
         search, plain = self._search, self._plain
@@ -66,7 +67,11 @@ class Stages:
             self._shorten()
         self._subsample(self._cheapest(self._holding()) or plain)
         if plain.uses_prefix and search.has_bar:
-            self._compress()
+            # Both at once first: a band with enough quality to spare for both beats a narrower one without int8.
+            if self._may_round:
+                self._compress(int8=True)
+            if not any(setting.components for setting in self.adequate()):
+                self._compress(int8=plain.int8)
             self._round_products()
         # A model that was trained document first reads poorly the other way, so for it that is the last resort.
         may_swap = self._ground.order == "query-first" or not self.adequate()
@@ -115,14 +120,16 @@ class Stages:
             if not self._holding() or not self._sweep_cheaper(fewer, setting.depth):
                 return
 
-    def _compress(self) -> None:
+    def _compress(self, int8: bool) -> None:
         """The cheapest bands first. After one fails, only one with enough quality to spare is tried."""
         if self._search.components == 0:
             return
         needed = 0.0
         tried = 0
         for plain in sorted(self._holding(), key=self._work):
-            if tried < _MOST_CODED_BANDS and self._slack(plain) >= needed and (codecs := list(self._codecs(plain))):
+            if tried == _MOST_CODED_BANDS:
+                return
+            if self._slack(plain) >= needed and (codecs := list(self._codecs(replace(plain, int8=int8)))):
                 tried += 1
                 for coded in codecs:
                     if not self._sweep(coded, [coded.depth]):
@@ -144,7 +151,7 @@ class Stages:
                 yield coded
 
     def _round_products(self) -> None:
-        if self._search.int8 is None and self._ground.int8_pays:
+        if self._may_round:
             for setting in self.adequate()[:_MOST_IN_INT8]:
                 rounded = replace(setting, int8=True)
                 if self._could_win(rounded):
