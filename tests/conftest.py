@@ -25,6 +25,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if config.getoption("numprocesses", None):
+        # The workers inherit it. They share the cores, which OpenMP's threads would spend spinning.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if name := config.getoption("card"):
         simulated_card.install(name)
 

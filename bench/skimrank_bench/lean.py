@@ -122,6 +122,7 @@ class Bench:
             for query in queries:
                 for name, reranker in rerankers.items():
                     rank = partial(reranker.rank, query, ids=ids, mode="fast")
+                    rank()  # oneDNN prepares a kernel for each new count of rows
                     reranker.engine.tiers.host.drop(lambda _: True)
                     drop_page_cache(self._work / "store")
                     seconds[name, True].append(clocked(rank)[1])
