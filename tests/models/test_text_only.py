@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tiny
-from files import noise, pdf, scanned_pdf
+from files import noise, one_page_pdf, pdf, scanned_pdf
 from published import Original
 from readouts import with_margin_readout
 from skimrank import SkimrankError
@@ -17,6 +17,7 @@ from skimrank_engine.workflows.training.teacher_model import TeacherModel
 
 QUERY = "ferry fare?"
 TEXTS = ["The ferry costs 4 euros.", "Barn owls hunt at dusk.", "bal dor " * 30]
+STAMPED = "q 580 0 0 740 10 40 cm BI /W 1 /H 1 /BPC 8 /CS /G ID x EI Q BT /F 9 Tf 400 20 Td (Scanned by phone) Tj ET"
 
 
 @pytest.fixture(scope="module")
@@ -26,12 +27,14 @@ def qwen3(tmp_path_factory):
 
 def test_a_pdf_goes_in_as_its_text_layer_page_by_page(load, qwen3, tmp_path):
     reranker = load(qwen3.folder, store=tmp_path)
-    reranker.index({"report": pdf([*TEXTS[:2], ""])})
+    reranker.index({"report": pdf([TEXTS[0], "", TEXTS[1]], font="Unknown")})
     (result,) = load(qwen3.folder, store=tmp_path).rank(QUERY, ids=["report"])
-    assert [part.page for part in result.parts] == [1, 2, 3]
-    want = qwen3.scores(QUERY, [*TEXTS[:2], ""])
+    assert [part.page for part in result.parts] == [1, 3]
+    want = qwen3.scores(QUERY, TEXTS[:2])
     np.testing.assert_allclose([part.logit for part in result.parts], want, atol=1e-3, rtol=0)
-    assert any(warning.endswith("read as empty: 3") for warning in result.warnings)
+    assert list(result.warnings) == ["these pages have no text layer, and were not scored: 2"]
+    with pytest.raises(SkimrankError, match="page 2"):
+        reranker.rank(QUERY, ids=[("report", 2)])
 
 
 def test_pages_that_are_cut_to_one_window_open_the_document_once(load, qwen3):
@@ -46,9 +49,10 @@ def test_pages_that_are_cut_to_one_window_open_the_document_once(load, qwen3):
         (QUERY, noise(64, 64), "document 0: it is an image, and this model reads only text"),
         (QUERY, ["A caption.", noise(64, 64)], "document 0: it is an image"),
         (QUERY, scanned_pdf(2, 32), r"document 0: it is a scan \(2 of 2 pages"),
+        (QUERY, one_page_pdf(STAMPED, (600, 800)), r"document 0: it is a scan \(1 of 1 pages"),
         (noise(64, 64), "text", "the query: it is an image"),
     ],
-    ids=["image", "captioned", "scan", "query"],
+    ids=["image", "captioned", "scan", "stamped", "query"],
 )
 def test_what_has_no_text_is_refused(load, qwen3, query, document, message):
     with pytest.raises(SkimrankError, match=message):
