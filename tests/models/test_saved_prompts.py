@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
+from published import Original
 from skimrank import SkimrankError
 from skimrank_engine.models.templates import Splitting, template_style
 
@@ -143,7 +144,33 @@ def test_qwen3_vl_reranker_keeps_its_prompt_and_a_model_that_asks_otherwise_does
     want = pytest.approx(load().score(QUERY, TEXTS))
     own, other = (shutil.copytree(qwen, tmp_path / name) for name in ("own", "other"))
     assert load(save_description(own, judge + INSTRUCTED)).score(QUERY, TEXTS) == want
+    shutil.rmtree(own / "LogitScore")  # the 8B's modules.json names a folder that it lacks
+    assert load(own).score(QUERY, TEXTS) == want
     assert load(save_description(other, INSTRUCTED)).engine.model.prompter.answers == [40, 50]
+
+
+def test_a_vision_model_whose_description_cannot_be_followed_is_refused(load, qwen, tmp_path):
+    embedder = save_description(shutil.copytree(qwen, tmp_path / "embedder"), TRIMMED, ["Transformer", "Pooling"])
+    chat = save_description(shutil.copytree(qwen, tmp_path / "chat"), "{{ messages[-1].role }}")
+    for folder, message in ((embedder, "Pooling; only"), (chat, "no place for a query")):
+        with pytest.raises(SkimrankError, match=message):
+            load(folder)
+    assert load(chat, prompt="yes-no").engine.model.profile.style.name == "yes-no"
+    assert load(chat.rename(tmp_path / "Qwen3-VL-Reranker-2B")).engine.model.profile.style.name == "reranker"
+
+
+def test_a_renamed_copy_is_known_by_its_card_or_refused(load, tmp_path):
+    zerank = tiny.save_model(tmp_path / "model", tiny.text_config("qwen3"))
+    (zerank / "README.md").write_text("---\nlicense: other\n---\n# Mine\n\n# It beats zerank\n")
+    assert load(zerank).engine.model.profile.style.name == "reranker"
+    (zerank / "README.md").write_text("---\nlicense: other\n---\n# Releasing zeroentropy/zerank-2\n")
+    assert load(zerank).engine.model.profile.style.name == "zerank"
+
+    copy = Original("MonoQwen2-VL-v0.1", tmp_path).folder.rename(tmp_path / "adapter")
+    with pytest.raises(SkimrankError, match=r"adapter: nothing in it says how it is asked.*monoqwen"):
+        load(copy)
+    (copy / "README.md").write_text("# MonoQwen2-VL-v0.1\n")
+    assert load(copy).engine.model.profile.style.name == "monoqwen"
 
 
 def test_a_chat_template_that_names_the_roles_is_followed_without_modules(load, tmp_path):

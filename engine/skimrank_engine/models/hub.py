@@ -1,6 +1,7 @@
 """A model's or an adapter's files, from a folder or the Hugging Face Hub."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -14,6 +15,8 @@ from ..errors import SkimrankError, blame
 from . import hub_client
 from .hub_client import cached_snapshot, explained, within
 
+_CARD = "README.md"
+_TITLE = re.compile(r"^# .*", re.MULTILINE)
 _MAIN_FILES = ("config.json", "adapter_config.json")
 # Small, and fetched with each new commit so that transformers can open the folder too. A cache may lack them.
 _CONFIGURATION = (
@@ -49,13 +52,16 @@ class Files:
     def commit(self) -> str | None:
         return None if self._local else self.folder.name
 
-    @property
-    def short_name(self) -> str:
-        """The repository's or the folder's own. A folder in the hub's cache lies under its repository's."""
+    def is_called(self, name: str) -> bool:
+        """Whether its own name holds this. A copy in a renamed folder still has its model card's title."""
         if not self._local:
-            return self.name
-        folder = self.folder.absolute()
-        return folder.parents[1].name if folder.parent.name == "snapshots" else folder.name
+            return name in self.name.rpartition("/")[2].lower()
+        folders = self.folder.absolute(), self.folder.resolve()
+        # A folder in the hub's cache lies under its repository's.
+        names = [own.parents[1].name if own.parent.name == "snapshots" else own.name for own in folders]
+        if self.at_hand(_CARD):
+            names += _TITLE.findall((self.folder / _CARD).read_text("utf-8-sig", "replace"))[:1]
+        return any(name in own.lower() for own in names)
 
     def at_hand(self, name: str) -> bool:
         return (self.folder / name).is_file()

@@ -31,7 +31,8 @@ def choose_style(settings: Settings, description: Description, files: Files, ada
     elif settings.prompt is not None:
         style = _named(settings.prompt, description, files)
     else:
-        style = _saved(description, files, owners) or _known(description, owners)
+        own = _saved(description, files, owners) or _by_name(description, owners)
+        style = own or _of_family(description, files, adapter)
     if settings.answers is not None:
         if description.head != "vocabulary":
             raise SkimrankError(f"{files.name}: it scores with its own head, so it takes no answers")
@@ -67,9 +68,8 @@ def _usual_answers(description: Description, owners: list[Files]) -> tuple[str |
     with suppress(SkimrankError):
         if saved := _saved_among(owners):
             return saved_answers(saved)
-    with suppress(SkimrankError):
-        return _known(description, owners).answers
-    return ()
+    style = _by_name(description, owners) or description.prompt
+    return style.answers if style else ()
 
 
 def _named(name: str, description: Description, files: Files) -> PromptStyle:
@@ -79,38 +79,58 @@ def _named(name: str, description: Description, files: Files) -> PromptStyle:
     return styles[name]
 
 
-def _known(description: Description, owners: list[Files]) -> PromptStyle:
+def _by_name(description: Description, owners: list[Files]) -> PromptStyle | None:
     """Nothing but its name tells a bare reranker from another model of its family."""
     for own in owners:
         for style in description.prompts:
-            if style.known_as and style.known_as in own.short_name.lower():
+            if style.known_as and own.is_called(style.known_as):
                 return style
-    if description.prompt is None:
-        raise SkimrankError(f"{owners[0].name}: nothing in it says how it is asked; {_remedy(description)}")
-    return description.prompt
+    return None
+
+
+def _of_family(description: Description, files: Files, adapter: Files | None) -> PromptStyle:
+    style = description.prompt
+    has_rival = any(other.known_as for other in description.other_prompts)
+    # The wording of `yes-no` is ours, so an adapter that does not record it is more likely a renamed reranker.
+    if style is None or (adapter and has_rival and style.name == "yes-no"):
+        raise SkimrankError(f"{(adapter or files).name}: nothing in it says how it is asked; {_remedy(description)}")
+    return style
 
 
 def _saved(description: Description, files: Files, owners: list[Files]) -> PromptStyle | None:
-    own = description.prompt
-    if description.vision is None or own is None:
-        if saved := _saved_among(owners):
-            return _saved_style(description, files, saved, saved_answers(saved))
-        if template_names_roles(files):
-            return _saved_style(description, files, files, _usual_answers(description, owners))
-        return None
+    if description.vision and description.prompt:
+        return _saved_with_vision(description, description.prompt, files, owners)
+    if saved := _saved_among(owners):
+        return _saved_style(description, files, saved, saved_answers(saved))
+    if template_names_roles(files):
+        return _saved_style(description, files, files, _usual_answers(description, owners))
+    return None
+
+
+def _saved_with_vision(
+    description: Description, own: PromptStyle, files: Files, owners: list[Files]
+) -> PromptStyle | None:
+    """Qwen3-VL-Reranker's files repeat its prompt with another default instruction, and the 8B's misname a folder."""
     if own.last_token is not None:  # its head was trained on a token that no template can give
         return None
-    # Qwen3-VL-Reranker's files repeat its prompt with another default instruction, and the 8B's are broken. So a
-    # vision model's count only where they can be followed, and ask something else.
-    with ExitStack() as stack, suppress(SkimrankError):
+    with ExitStack() as stack:
         for each in owners:
             stack.enter_context(each.hurried())
-        if saved := _saved_among(owners):
-            style = _saved_style(description, files, saved, saved_answers(saved))
+        saved = None
+        with suppress(SkimrankError):  # a cache that transformers filled must start without the hub
+            saved = _saved_among(owners)
+        if saved is None:
+            return None
+        try:
+            style = _saved_style(description, files, saved, ())
             system_turn = own.frames[own.order][0].partition("<|im_end|>")[0]
-            is_same = own.name == "reranker" and style.frames[style.order][0].startswith(system_turn)
-            return None if is_same else style
-    return None
+            if own.name == "reranker" and style.frames[style.order][0].startswith(system_turn):
+                return None
+            return replace(style, answers=saved_answers(saved))
+        except SkimrankError:
+            if own.known_as and saved.is_called(own.known_as):
+                return None
+            raise
 
 
 def _saved_among(owners: list[Files]) -> Files | None:

@@ -31,6 +31,7 @@ RERANKER_PROMPT = PromptStyle(
     before_image=">:",
     after_text="",
     empty="NULL",
+    known_as="qwen3-vl-reranker",
 )
 CHAT_PROMPT = yes_no_prompt("<|im_start|>user\n", ENDING, ("Yes", "No"))
 IMAGE_MARKERS = "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"
