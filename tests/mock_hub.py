@@ -35,7 +35,6 @@ class _Handler(BaseHTTPRequestHandler):
         hub = self.server
         if hub.state == "silent":
             hub.ended.wait()
-            return None
         if hub.state == "down":
             return self.reply(503)
         path = unquote(urlsplit(self.path).path)

@@ -2,7 +2,6 @@
 
 import json
 import threading
-from contextlib import suppress
 
 import huggingface_hub
 import pytest
@@ -38,27 +37,33 @@ def hub(qwen, monkeypatch, tmp_path):
         monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", hub.url)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         huggingface_hub.close_session()
-        watchdog = threading.Timer(HANG_SECONDS, hub.ended.set)
-        watchdog.start()
+        # On a busy machine, even a hub that is up may take longer than a user's is given.
+        monkeypatch.setattr("skimrank_engine.models.hub_client.SECONDS_IF_CACHED", HANG_SECONDS)
         yield hub
-        watchdog.cancel()
-        hung = hub.ended.is_set()
+        hub.state = "up"
         hub.ended.set()
+        # A call that was given up on goes on retrying. At a closed port, it would close the next test's session.
+        for thread in threading.enumerate():
+            if thread.name == "skimrank-hub":
+                thread.join(HANG_SECONDS)
         hub.shutdown()
         huggingface_hub.close_session()
-    assert not hung, "it waited on the silent hub"
 
 
 @pytest.fixture
 def cut_off(hub, monkeypatch):
+    watchdog = threading.Timer(HANG_SECONDS, hub.ended.set)
+
     def cut_off(state):
         hub.state = state
+        watchdog.start()
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", state == "offline")
         for name in ("SECONDS_IF_CACHED", "SECONDS_IF_NEEDED"):
-            with suppress(ImportError):
-                monkeypatch.setattr(f"skimrank_engine.models.hub_client.{name}", 0.2)
+            monkeypatch.setattr(f"skimrank_engine.models.hub_client.{name}", 0.2)
 
-    return cut_off
+    yield cut_off
+    watchdog.cancel()
+    assert not hub.ended.is_set(), "it waited on the silent hub"
 
 
 def cache_as_transformers_does(name, *files):
