@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from files import noise
+from files import noise, pdf
 from skimrank import CalibrationError, SkimrankError
 from skimrank_bench.random_model import random_text
 from skimrank_engine.scoring.readout import FastSetting
@@ -85,6 +85,15 @@ def test_a_budget_overrules_the_price_and_names_narrow_the_search():
     assert searched(lambda own: own.depth > 11, **named)[0] == FastSetting("document-first", 12, **named)
 
 
+@pytest.mark.parametrize("wish", [{"components": 64}, {"max_bytes": 30_000}])
+def test_a_codec_that_only_a_deep_band_bears_is_found(wish):
+    def agreement(own):
+        return 0.7 + own.depth / 100 - (own.depth < 28) * bool(own.components) if own.uses_prefix else 0
+
+    chosen, _ = searched(agreement, **wish)
+    assert chosen.components
+
+
 def test_the_luckiest_of_many_bad_settings_is_seldom_taken():
     """Each loses 3 points, with a standard error of 2. Judged by its mean alone, one of forty nearly always passes."""
     passed = []
@@ -148,8 +157,9 @@ def test_a_readout_follows_a_teachers_scores_on_their_scale(cli, qwen, reranker,
     fast = reranker.score(QUERIES["0"], ids=IDS, mode="fast")
     assert np.corrcoef(fast, list(scores["0"].values()))[0, 1] > 0.7
     assert fast.mean() == pytest.approx(np.mean(list(scores["0"].values())), rel=0.1)
-    with pytest.raises(SkimrankError, match=r"fitted to teacher\.trec.*allow_cascade"):
-        reranker.rank("fare", ids=IDS, mode="cascade")
+    for query, mode in (("fare", "cascade"), (noise(64, 64), "fast")):
+        with pytest.raises(SkimrankError, match=r"fitted to teacher\.trec.*allow_cascade"):
+            reranker.rank(query, ids=IDS, mode=mode)
 
     (tmp_path / "queries.jsonl").write_text("".join(json.dumps({"_id": n, "text": QUERIES[n]}) + "\n" for n in "0123"))
     flags = "--model", qwen, "--dtype", "float32", "--store", tmp_path / "store", "--depth", 1, "--teacher", file
@@ -167,6 +177,11 @@ def test_a_teacher_reads_each_windows_text_and_refuses_a_picture(load, reranker,
     queries = list(QUERIES.values())[:4]
     assert reranker.calibrate(queries, teacher="a/model", depth=1).readout.teacher == "a/model"
     assert sorted(read) == sorted((query, text) for query in queries for text in TEXTS.values())
+    read.clear()
+    reranker.index({"empty": "", "report": pdf(["", "", "", "owls"], (60, 60))})
+    run = {query: dict.fromkeys(["t0", "empty", "report"], 1.0) for query in "0123"}
+    reranker.calibrate(QUERIES, run=run, teacher="a/model", depth=1)
+    assert {text.strip() for _, text in read} == {TEXTS["t0"], "", "owls"}
     reranker.index({"picture": noise(64, 64)})
     with pytest.raises(SkimrankError, match="'picture' has no text for the teacher"):
         reranker.calibrate(queries, teacher="a/model", depth=1)

@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from skimrank_bench.random_model import random_text
 from skimrank_engine.pairs.corpus import owners_of
 from skimrank_engine.runtime.interface import StandIn
 from skimrank_engine.scoring.readout import FastSetting
-from skimrank_engine.workflows.calibration import calibrator, prober
+from skimrank_engine.workflows.calibration import calibrator
 
 CHANCE = random.Random(0)
 DOCUMENTS = {f"t{n}": random_text(8 + n, CHANCE) for n in range(3)} | {
@@ -121,10 +122,10 @@ def test_codes_decode_to_the_keys_and_values_that_they_were_made_from(load, keep
 
 @pytest.mark.parametrize("lean", [{}, {"components": 0, "tail": "whole"}, {"keep": 0.5, "pattern": "ink"}])
 def test_serving_gives_what_calibration_fitted(load, monkeypatch, lean):
-    """Calibration measures each document with a codec that left it out, so here all of those are the served one."""
-    seen, fit_readout, codec = [], calibrator.fit_readout, prober.Prober.codec
+    """A readout that holds only for its own documents is measured through the very codec that serves."""
+    seen, fit_readout = [], calibrator.fit_readout
     monkeypatch.setattr(calibrator, "fit_readout", lambda *given: seen.append(given) or fit_readout(*given))
-    monkeypatch.setattr(prober.Prober, "codec", lambda self, setting, fold=None: codec(self, setting))
+    monkeypatch.setattr(calibrator, "design_of", partial(calibrator.design_of, hold_out_documents=False))
     readout = with_lean_readout(reranker := load(**SMALL), DOCUMENTS, depth=3, **lean)
     ((states, blanks, *_),) = seen
     margins, blank = (np.einsum("rkh,kh->r", rows, readout.weights.numpy()) for rows in (states, blanks))

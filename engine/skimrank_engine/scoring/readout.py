@@ -81,10 +81,13 @@ class Readout:
             )
 
     def check_cascades(self) -> None:
+        self.check_yields_to_exact("a cascade", "use fast mode")
+
+    def check_yields_to_exact(self, cause: str, remedy: str) -> None:
         if not self.cascades:
             raise SkimrankError(
-                f"the readout was fitted to {self.teacher}, and a cascade would overrule it with exact, which may be "
-                "weaker and is on another scale; use fast mode, or calibrate with allow_cascade"
+                f"the readout was fitted to {self.teacher}, and {cause} would overrule it with exact, which may be "
+                f"weaker and is on another scale; {remedy}, or calibrate with allow_cascade"
             )
 
     def check_holds_for(self, candidates: Iterable[Candidate]) -> None:

@@ -49,6 +49,8 @@ class Router:
         self, query: Query, instruction: str | None, readout: Readout | None, adapter: str | None = None
     ) -> tuple[Route, Prompt]:
         """With no readout, the model's own scores. So too for images, which no readout was fitted on."""
+        if readout and not isinstance(query, str):
+            readout.check_yields_to_exact("a query with an image", "ask for exact mode")
         if readout and isinstance(query, str):
             route = self.fast(readout)
         elif adapter:  # its keys and values are its own

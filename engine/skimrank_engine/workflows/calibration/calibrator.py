@@ -65,6 +65,7 @@ class Calibrator:
         self._fitted_on = pipeline.readouts.fitted_on(instruction)
         self._instruction = self._fitted_on["instruction"]
         self._on_prefixes = pipeline.router.trial(FastSetting("document-first", 1, 1.0), self._instruction)
+        self._texts = teaching.WindowTexts(pipeline.corpus)
         self._reader = None
         if teacher and teacher.scores is None:
             self._reader = TeacherModel(teacher.name, pipeline, _TEACHER_BATCH)
@@ -118,6 +119,8 @@ class Calibrator:
         chance = random.Random(ranked.query)
         each = self._on_prefixes.windows(shortest, ranked.candidates)
         drawn = [chance.sample(own, min(len(own), _MOST_WINDOWS)) for own in each]
+        if self._reader:
+            drawn = list(map(self._texts.readable, ranked.candidates, drawn, each))
         windows = [window for own in drawn for window in own]
         return Sample(ranked.query, ranked.candidates, windows, list(map(len, drawn)))
 
@@ -127,7 +130,7 @@ class Calibrator:
         samples = [self.sample(ranked) for ranked in lists]
         targets = None
         if self._reader:
-            targets = teaching.read_by(self._reader, pipeline, samples)
+            targets = teaching.read_by(self._reader, self._texts, pipeline, samples)
         elif self._teacher:
             targets = teaching.looked_up(self._teacher, lists)
         pairs = sum(len(sample.windows) for sample in samples)
@@ -196,7 +199,7 @@ class Calibrator:
 
         def measure(setting: FastSetting, depths: range) -> None:
             with progress_bar(f"trying {setting}", len(targets), "pairs", pipeline.settings.progress) as bar:
-                states, blanks = prober.states(setting, depths, bar.update)
+                states, blanks = prober.states(setting, depths, bar.update, design.holds_out_documents)
             for index, depth in enumerate(depths):
                 fit = fit_readout(states[:, index], blanks[:, index], targets, design, self._search.pool_mean)
                 fits.setdefault(replace(setting, depth=depth), fit)

@@ -34,8 +34,8 @@ class Prober:
         self._most_components: dict[range, int] = {}  # by band
         self.rows = sum(len(sample.windows) for sample in samples)
 
-    def states(self, setting: FastSetting, depths: range, advance: Advance) -> tuple[States, States]:
-        """As `run_pass` gives them. `depths` end with the setting's own."""
+    def states(self, setting: FastSetting, depths: range, advance: Advance, as_new: bool) -> tuple[States, States]:
+        """As `run_pass` gives them. `depths` end with the setting's own. `as_new` codes documents as if unseen."""
         pipeline = self._pipeline
         route, runner = self._runner(setting, captures=False)
         prompts = [route.prompt(sample.query) for sample in self._samples]
@@ -47,7 +47,8 @@ class Prober:
                 for pair in work.pairs
             )
             return run_pass(pipeline, Pass(route, runner, depths, prompts, enumerate(pairs)), self.rows, advance)
-        shapes = [route.prefixes.shape._replace(codec=self.codec(setting, fold)) for fold in range(FOLDS)]
+        codecs = [self.codec(setting, fold if as_new else None) for fold in range(FOLDS)]
+        shapes = [route.prefixes.shape._replace(codec=codec) for codec in codecs]
         narrow = partial(self._wholes.narrowed, setting, [Forming(pipeline.model, shape) for shape in shapes])
         pass_ = Pass(route, runner, depths, prompts, self._wholes.pairs(prompts, setting), narrow)
         return run_pass(pipeline, pass_, self.rows, advance)

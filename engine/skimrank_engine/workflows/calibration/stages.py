@@ -72,6 +72,7 @@ class Stages:
                 self._compress(int8=True)
             if not any(setting.components for setting in self.adequate()):
                 self._compress(int8=plain.int8)
+            self._compress_best()
             self._round_products()
         # A model that was trained document first reads poorly the other way, so for it that is the last resort.
         may_swap = self._ground.order == "query-first" or not self.adequate()
@@ -137,6 +138,17 @@ class Stages:
                         break
                 else:
                     return
+
+    def _compress_best(self) -> None:
+        """A named codec or a budget may rule out all else. Then the band with the most quality to spare is tried."""
+        ground, search = self._ground, self._search
+        if self.adequate() or search.components == 0 or not (search.components or search.max_bytes):
+            return
+        uncoded = [own for own in ground.fits if own.uses_prefix and not own.components]
+        best = max([own for own in uncoded if ground.cost(own).cost < 1] or uncoded, key=self._slack)
+        for coded in self._codecs(best):
+            if not self._sweep(coded, [coded.depth]):
+                return
 
     def _codecs(self, plain: FastSetting) -> Iterator[FastSetting]:
         """Largest first, of those that would beat the best setting so far."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ...datasets.trec import Run
 from ...documents.page_text import text_of_page
 from ...documents.typesetting import is_blank
 from ...errors import SkimrankError
-from ...pairs.corpus import Candidate
+from ...pairs.corpus import Candidate, Corpus
 from ...pairs.windows import Window
 from ...scoring.pipeline import Pipeline
 from ..training.teacher_model import TeacherModel
@@ -20,6 +21,7 @@ from .lists import RankedList, judged
 from .states import Sample, States, design_of
 
 _PAIRS_A_STEP = 256
+_KEPT_TEXTS = 4096  # each is asked for when it is drawn, and again when it is read
 
 
 @dataclass(frozen=True)
@@ -29,22 +31,35 @@ class Teacher:
     cascades: bool = False  # whether `exact` may overrule a readout that was fitted to it
 
 
-def read_by(teacher: TeacherModel, pipeline: Pipeline, samples: Sequence[Sample]) -> States:
-    """[rows]: its logit for the text of each window."""
-    page_text = lru_cache(64)(
-        lambda key, name, item, page: text_of_page(pipeline.corpus.stored_source(key, name), item, page)
-    )
+class WindowTexts:
+    """What a cross encoder reads in each window's place."""
 
-    def text(candidate: Candidate, window: Window) -> str:
+    def __init__(self, corpus: Corpus) -> None:
+        self._stored_text = lru_cache(_KEPT_TEXTS)(
+            lambda key, name, item, page: text_of_page(corpus.stored_source(key, name), item, page)
+        )
+
+    def __call__(self, candidate: Candidate, window: Window) -> str:
         item, page, start, end, _ = window.place
         if candidate.source:
             whole = text_of_page(candidate.source, item, page)
         else:
-            whole = page_text(window.source, candidate.name, item, page)
-        if is_blank(own := whole if page else whole[start:end]):
-            raise SkimrankError(f"{candidate.name} has no text for the teacher to read; give a file of scores instead")
-        return own
+            whole = self._stored_text(window.source, candidate.name, item, page)
+        return whole if page else whole[start:end]
 
+    def readable(self, candidate: Candidate, drawn: list[Window], windows: list[Window]) -> list[Window]:
+        """Those drawn that are more than a picture, or else the first of all that is. An empty text is read as such."""
+
+        def is_readable(window: Window) -> bool:
+            return not window.sheets or not is_blank(self(candidate, window))
+
+        if readable := list(filter(is_readable, drawn)) or list(islice(filter(is_readable, windows), 1)):
+            return readable
+        raise SkimrankError(f"{candidate.name} has no text for the teacher to read; give a file of scores instead")
+
+
+def read_by(teacher: TeacherModel, text: WindowTexts, pipeline: Pipeline, samples: Sequence[Sample]) -> States:
+    """[rows]: its logit for the text of each window."""
     pairs = [(own.query, text(own.owners[window.source], window)) for own in samples for window in own.windows]
     logits: list[float] = []
     with closing(teacher), progress_bar("teacher", len(pairs), "pairs", pipeline.settings.progress) as bar:
