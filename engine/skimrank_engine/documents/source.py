@@ -125,7 +125,8 @@ def _read_file(path: Path, encoding: str, limits: Limits) -> str | bytes:
     suffix = path.suffix.lower()
     if suffix in BINARY_SUFFIXES:
         return path.read_bytes()
-    with BufferedReader(FileIO(path), DECLARATION_BYTES) as file:
+    file: BufferedReader = BufferedReader(FileIO(path), DECLARATION_BYTES)
+    with file:
         start = file.peek()
         if start.startswith(b"%PDF-"):
             raise SkimrankError("a PDF; give it its usual suffix")

@@ -78,7 +78,7 @@ class Corpus:
         for index, name, page, outline in zip(indices, names, pages, outlines, strict=True):
             chosen = self._chosen(outline, page, selection)
             if not chosen and not selection.skip_unknown:
-                raise UnknownIdError(no_such_page(repr(name), page, outline.last_page))
+                raise UnknownIdError(_lacks(repr(name), page, outline))
             for own in chosen:
                 candidates.append(Candidate(own, name, None, None, index))
         return candidates
@@ -111,7 +111,7 @@ class Corpus:
         with blame(name, SkimrankError):  # an outline that was at hand has not been checked
             limits.check("pages", outline.pages)
         if not (chosen := self._chosen(outline, page, selection)):
-            raise SkimrankError(no_such_page(name, page, outline.last_page))
+            raise SkimrankError(_lacks(name, page, outline))
         return [Candidate(own, None, source, name) for own in chosen]
 
     def _chosen(self, outline: Outline, page: int | None, selection: Selection) -> list[Outline]:
@@ -120,3 +120,8 @@ class Corpus:
         if outline.bytes != size:
             self._outlines.keep(outline)
         return chosen
+
+
+def _lacks(name: str, page: int | None, outline: Outline) -> str:
+    """A warning may say why: a text-only model leaves out the pages that have no text."""
+    return "; ".join([no_such_page(name, page, outline.last_page), *outline.layout.warnings])
