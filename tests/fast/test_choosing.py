@@ -114,6 +114,17 @@ def reranker(load, tmp_path):
     return reranker
 
 
+@pytest.mark.parametrize("keeps", [True, False])
+def test_a_store_without_visual_tokens_is_spared_the_order_that_reads_them(load, tmp_path, monkeypatch, keeps):
+    grounds = []
+    monkeypatch.setattr(Stages, "run", lambda self: grounds.append(self._ground))
+    reranker = load(store=tmp_path, keep_visual_tokens=keeps)
+    reranker.index({str(seed): noise(64, 64, seed) for seed in range(2)})
+    with pytest.raises(CalibrationError):
+        reranker.calibrate(list("abcd"))
+    assert grounds[0].order == ("query-first" if keeps else "document-first")
+
+
 def test_labels_ask_for_as_much_as_exact_achieves_on_them(load):
     (reranker := load(order="document-first")).index(TEXTS)
     ranked = {id_: reranker.rank(query, ids=IDS) for id_, query in QUERIES.items()}

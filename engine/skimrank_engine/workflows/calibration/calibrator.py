@@ -211,11 +211,14 @@ class Calibrator:
 
         # On a GPU, int8 is not known to be faster, so it has to be asked for.
         is_plain_cpu = not model.placement.on_gpu and model.numerics.products == "plain"
+        has_sheets = any(window.sheets for sample in samples for window in sample.windows)
+        # Query first runs on visual tokens, so a store that keeps none would encode its pages for every query.
+        lacks_visual_tokens = has_sheets and pipeline.store.disk and not pipeline.store.disk.keeps_visual_tokens()
         return Ground(
-            model.profile.order,
+            "document-first" if lacks_visual_tokens else model.profile.order,
             self._shape.layers,
             self._shape.prefix_channels(1),
-            any(window.sheets for sample in samples for window in sample.windows),
+            has_sheets,
             most_components,
             is_plain_cpu and pipeline.settings.backend == "native" and has_int8_instructions(),
             cache(Costs(pipeline, samples, self._instruction)),

@@ -26,7 +26,7 @@ _MOST_IN_INT8 = 2
 class Ground:
     """What the search runs on."""
 
-    order: Order  # the model's own
+    order: Order  # the model's own, unless the store suits only prefixes
     layers: int
     layer_channels: int  # a token's keys and values
     has_visual_tokens: bool
