@@ -35,7 +35,7 @@ _LINES = 1_000
 _PAGES = 100
 _WORDS_A_PAGE = 1_700
 _TIMES = 3
-_SETTING = {"max_queries": 32, "depth": 2, "keep": 0.5}
+_SETTING = {"max_queries": 32, "depth": 2, "keep": 0.5, "first": 1, "tail": "short", "components": 32}
 
 
 class Case(NamedTuple):
@@ -68,8 +68,9 @@ def _filling(files: list[Path]) -> Iterator[Case]:
     name = f"Index {_LINES:,} lines, and a text and a PDF of {_PAGES} pages"
     yield Case(name, methodcaller("index", DocumentFiles(files)), ["index", *files])
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in _SETTING.items()]
-    calibrate = methodcaller("calibrate", order="document-first", **_SETTING)
-    yield Case("Calibrate one setting on 32 queries", calibrate, ["calibrate", "--fast-order=document-first", *flags])
+    calibrate = methodcaller("calibrate", order="document-first", int8=False, **_SETTING)
+    command = ["calibrate", "--fast-order=document-first", "--no-fast-int8", *flags]
+    yield Case("Calibrate one setting on 32 queries", calibrate, command)
 
 
 def _asking(folder: Path, chance: random.Random) -> Iterator[Case]:
