@@ -59,7 +59,7 @@ class Files:
         folders = self.folder.absolute(), self.folder.resolve()
         # A folder in the hub's cache lies under its repository's.
         names = [own.parents[1].name if own.parent.name == "snapshots" else own.name for own in folders]
-        if self.at_hand(_CARD):
+        with suppress(OSError):  # it may have no card
             names += _TITLE.findall((self.folder / _CARD).read_text("utf-8-sig", "replace"))[:1]
         return any(name in own.lower() for own in names)
 
