@@ -83,4 +83,5 @@ class Costs:
         if self._pipeline.model.profile.cuts:
             return np.ones(len(sample.windows))
         sampled = np.add.reduceat(list(map(len, sample.windows)), sample.starts)
-        return np.repeat(np.array([own.outline.length for own in sample.candidates]) / sampled, sample.counts)
+        lengths = np.maximum([own.outline.length for own in sample.candidates], sampled)
+        return np.repeat(lengths / sampled, sample.counts)
