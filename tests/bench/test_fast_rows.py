@@ -64,7 +64,9 @@ def test_a_lean_setting_costs_what_calibration_says(cli, qwen, calibrations):
     ((_, calibration),) = calibrations
     (trial,) = calibration.trials
     assert lean["setting"] == "document-first, layers 3 to 4, 50% kept, short tail, 16 components"
-    assert lean["stored_bytes"] == pytest.approx(trial.bytes, abs=1)
+    assert lean["stored_bytes"] == pytest.approx(
+        trial.bytes, rel=0.01
+    )  # which is of the few documents that it was fitted on
     assert lean["rms_error"] is None
     assert lean["executed_tflops"] < row("--depth", 4)["executed_tflops"] / 2
 

@@ -23,6 +23,7 @@ LEAST_QUERIES = 4
 _MOST_DOCUMENTS = 2_000
 _MOST_CHARACTERS = 20_000
 _MOST_STRETCHES = 16  # of one document, whose file is opened for each
+_LEAST_DRAWS = 32  # since a short page gives the same query every time
 _PSEUDO_QUERY_WORDS = (5, 12)
 
 
@@ -56,7 +57,7 @@ def gather_lists(
     chance = random.Random(seed)
     stored = _Stored(pipeline, chance) if run is None else None
     if queries is None:
-        queries = drawn_queries(stored.texts(most_queries) if stored else [], most_queries, chance)
+        queries = drawn_queries(stored.texts(most_queries) if stored else [], max(most_queries, _LEAST_DRAWS), chance)
     named = queries if isinstance(queries, Mapping) else {str(n): query for n, query in enumerate(queries, 1)}
     # A repeated query would be held out and fitted on at once.
     distinct = {query: id_ for id_, query in named.items() if run is None or len(run.get(id_, ())) > 1}
