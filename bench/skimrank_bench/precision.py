@@ -1,6 +1,6 @@
 """How far each cheaper form moves real-weight logits from those of float32 on rendered text.
 
-python -m skimrank_bench.precision DATASET --model M --store DIR prints the table of docs/models.md.
+python -m skimrank_bench.precision DATASET --model M --store DIR prints the table of docs/benchmarks.md.
 """
 
 from pathlib import Path

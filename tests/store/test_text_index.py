@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -238,3 +239,11 @@ def test_real_questions_find_their_paragraphs(name):
     hits = [any(hit.id in judged for hit in store.text.search(queries[id_], 10)) for id_, judged in qrels.items()]
     print(name, sum(hits) / len(hits))
     assert sum(hits) / len(hits) > 0.95
+
+
+def test_what_was_indexed_without_a_stemmer_is_found_once_there_is_one(load, monkeypatch):
+    reranker = load()
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "Stemmer", None)
+        reranker.index({"a": "unheard zebras", "b": "other words"})
+    assert [result.id for result in reranker.search("zebra")] == ["a"]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from itertools import chain
 
 from ...base.streams import ahead, batches
@@ -29,7 +30,7 @@ class Arrival:
     name: str
     source: Source | None = None
     candidate: Candidate | None = None
-    pages: list[PageTerms] | None = None  # None if the text index has them
+    pages: list[PageTerms] | None = None  # None if the text index has them, or is to read them later
     error: SkimrankError | None = None
 
 
@@ -70,6 +71,8 @@ def _plan(corpus: Corpus, bulk: bool, chunk: list[Arrival]) -> list[Arrival]:
 
 
 def _count_terms(corpus: Corpus, bulk: bool, planned: list[Arrival]) -> None:
+    if find_spec("Stemmer") is None:  # as in a bare checkout on a GPU machine; the first search reads the text
+        return
     sources = {arrival.source.key: arrival.source for arrival in planned if arrival.source}
     lacking = list(corpus.store.text.lacking(list(sources)))
     counted = outcomes(source_terms, [(sources[key],) for key in lacking], bulk)
