@@ -246,4 +246,5 @@ def test_what_was_indexed_without_a_stemmer_is_found_once_there_is_one(load, mon
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "Stemmer", None)
         reranker.index({"a": "unheard zebras", "b": "other words"})
+        reranker.warm_up()
     assert [result.id for result in reranker.search("zebra")] == ["a"]

@@ -25,6 +25,7 @@ from ..settings import Mode, Settings
 from ..store.counts import IndexCounts
 from ..store.hits import Listed
 from ..store.reading import source_of_id, stored_source
+from ..store.terms import has_stemmer
 from ..workflows.calibration.job import CalibrationOptions, calibrate
 from ..workflows.calibration.report import Calibration
 from ..workflows.indexing.claims import Holdings
@@ -125,7 +126,8 @@ class Engine(Pipeline):
 
     def warm_up(self, mode: Mode, instruction: str | None) -> None:
         super().warm_up(mode, instruction)
-        self.store.text.catch_up(self.settings.progress)
+        if has_stemmer():
+            self.store.text.catch_up(self.settings.progress)
 
     def stopped(self) -> str | None:
         return self.scheduler.stopped

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
+from importlib.util import find_spec
 from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple
@@ -42,6 +43,11 @@ class PageTerms(NamedTuple):
     page: int | None
     terms: NDArray[np.int64]
     counts: NDArray[np.int64]  # of each term
+
+
+def has_stemmer() -> bool:
+    """A checkout that was never installed may lack it. That can still index and rank, and leaves the text unread."""
+    return find_spec("Stemmer") is not None
 
 
 def count_terms(text: str) -> Counter[int]:

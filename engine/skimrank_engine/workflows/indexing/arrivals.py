@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 from itertools import chain
 
 from ...base.streams import ahead, batches
@@ -12,7 +11,7 @@ from ...documents.workers import WORKERS, outcomes
 from ...errors import SkimrankError, named
 from ...pairs.corpus import Candidate, Corpus
 from ...store.origins import Origin
-from ...store.terms import PageTerms, or_textless, source_terms
+from ...store.terms import PageTerms, has_stemmer, or_textless, source_terms
 from .surveying import Incoming
 
 # A group is committed at once. It ends at this many bytes of source, or sooner if its documents are small.
@@ -71,7 +70,7 @@ def _plan(corpus: Corpus, bulk: bool, chunk: list[Arrival]) -> list[Arrival]:
 
 
 def _count_terms(corpus: Corpus, bulk: bool, planned: list[Arrival]) -> None:
-    if find_spec("Stemmer") is None:  # as in a bare checkout on a GPU machine; the first search reads the text
+    if not has_stemmer():
         return
     sources = {arrival.source.key: arrival.source for arrival in planned if arrival.source}
     lacking = list(corpus.store.text.lacking(list(sources)))
