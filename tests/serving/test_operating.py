@@ -1,15 +1,14 @@
 """Probes, keys, variables, logs and calibration."""
 
-import ctypes
 import json
 import logging
 import platform
 import signal
+import subprocess
 import sys
 from dataclasses import replace
 from importlib.metadata import version
 
-import psutil
 import pytest
 import typer
 
@@ -18,7 +17,6 @@ from skimrank import SkimrankError
 from skimrank.cli import app
 from skimrank.cli.environment import read_variables
 from skimrank.server.app import router
-from skimrank.server.heap import Trimmer
 from skimrank.server.logs import JsonLines
 from skimrank.server.options import ServerOptions
 from skimrank.server.running import Server
@@ -192,13 +190,18 @@ def test_a_calibration_can_name_no_file_or_model_and_has_a_limit(client):
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is glibc that keeps freed memory")
-def test_holes_in_the_heap_are_given_back(monkeypatch):
-    monkeypatch.setattr("skimrank.server.heap._CHECK_SECONDS", 0)
-    ctypes.CDLL("libc.so.6").malloc_trim(0)  # or the blocks might fill the holes that earlier tests left
-    trimmer = Trimmer()
-    trimmer.check()
-    blocks = [b"x" * (4_000 if number % 2 else 100_000) for number in range(2_000)]
-    del blocks[::2]
-    before = psutil.Process().memory_info().rss
-    trimmer.check()
-    assert before - psutil.Process().memory_info().rss > 50_000_000
+def test_holes_in_the_heap_are_given_back():
+    """In a process of its own, since here the blocks would fill the holes that earlier tests left."""
+    script = """
+import psutil
+from skimrank.server import heap
+heap._CHECK_SECONDS = 0
+trimmer = heap.Trimmer()
+trimmer.check()
+blocks = [b"x" * (4_000 if number % 2 else 100_000) for number in range(2_000)]
+del blocks[::2]
+before = psutil.Process().memory_info().rss
+trimmer.check()
+print(before - psutil.Process().memory_info().rss)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script])) > 50_000_000

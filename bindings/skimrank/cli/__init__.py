@@ -1,5 +1,7 @@
 """The command line. Commands import torch only when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 from io import TextIOWrapper
 from typing import Annotated
@@ -52,7 +54,15 @@ def _own_flags(
     pass
 
 
+def _let_triton_be_collected() -> None:
+    """Commands freeze their modules, which shortens the exit. From 3.9 on, Triton would report those as leaks."""
+    triton = sys.modules.get("triton")
+    if triton and tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 9):
+        gc.unfreeze()
+
+
 def main() -> None:
+    atexit.register(_let_triton_be_collected)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a document's name may be outside the terminal's encoding
     command = typer.main.get_command(app)
