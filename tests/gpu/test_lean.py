@@ -45,3 +45,11 @@ def test_calibration_fits_a_codec_on_the_card(load, tmp_path):
     (file := tmp_path / "readout").write_bytes(with_lean_readout(gpu, DOCUMENTS, int8=True).to_bytes())
     want = load(device="cpu", readout=file).score("bal", list(DOCUMENTS.values()), mode="fast")
     np.testing.assert_allclose(gpu.score("bal", ids=IDS, mode="fast"), want, atol=0.25)
+
+
+@pytest.mark.usefixtures("readout")
+def test_warming_up_a_band_and_a_codec_leaves_the_scores_alone(load, tmp_path):
+    gpu = load(dtype="float32", store=tmp_path / "store")
+    gpu.warm_up("fast")
+    want = load(device="cpu", dtype="float32", store=tmp_path / "store").score("bal", ids=IDS, mode="fast")
+    np.testing.assert_allclose(gpu.score("bal", ids=IDS, mode="fast"), want, atol=5e-3)
